@@ -1,0 +1,1 @@
+"""Sources, sinks and formats. Arrow in, Arrow out; nothing here knows of the daemon."""

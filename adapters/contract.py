@@ -1,0 +1,107 @@
+"""What a source and a sink must do. Their caller owns commit order, retries and backoff."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+from postline.adapters.arrivals import Arrival
+
+
+class SettingsError(Exception):
+    """An adapter's settings are faulty. `path` leads from the adapter's table to the setting."""
+
+    def __init__(self, message: str, *path: str) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+class Unavailable(Exception):
+    """The other end failed in a way that may pass. Close, wait and connect again."""
+
+
+class Halted(Exception):
+    """Going on would lose or repeat data. The message tells the operator what to do."""
+
+
+class Source(Protocol):
+    """Every method ends within a deadline or keeps making progress, and fails only as Unavailable or Halted."""
+
+    @property
+    def inputs(self) -> Sequence[str]: ...
+
+    async def connect(self, progress: Mapping[str, int]) -> None:
+        """Prepare to read on from all the `Arrival.progress` handed over so far, merged."""
+
+    def read_windows(self) -> AsyncGenerator[Arrival, None]:
+        """Read the inputs that are windows, up to where they end now."""
+
+    def follow(self) -> AsyncGenerator[Arrival, None]:
+        """Read every input, for ever. Little is read ahead, so a slow caller slows the source."""
+
+    def lag(self) -> Mapping[str, int]:
+        """By input, the records known to wait at the other end."""
+
+    async def close(self) -> None:
+        """Let go of the connection, in any state. It never fails."""
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Who publishes: a log, the count of starts on it (which fences earlier ones), and its last durable commit."""
+
+    log_id: str
+    epoch: int
+    commit: int
+
+
+@dataclass(frozen=True)
+class Place:
+    """An output holds everything up to `commit`. If `partial`, a window's rows may be missing or newer than that."""
+
+    commit: int
+    partial: bool = False
+
+
+@dataclass(frozen=True)
+class WindowChange:
+    """First remove the `deleted` keys, then write the `rows`, which include hidden columns."""
+
+    window: str
+    deleted: pa.Table
+    rows: pa.Table
+    refill: bool  # The rows are the whole window.
+
+
+class Sink(Protocol):
+    """Remembers its place at its own end. Deadlines and failures are as for a Source."""
+
+    @property
+    def outputs(self) -> Sequence[str]: ...
+
+    async def connect(self, writer: Writer) -> Mapping[str, Place]:
+        """Fence earlier writers, and return the place of each output that holds anything.
+
+        Halts if an output belongs to another log or a later epoch, or is ahead of the writer.
+        """
+
+    async def send(self, stream: str, records: pa.Table) -> None:
+        """Add a stream's records to the next publication. Readers do not see them yet."""
+
+    async def publish(self, places: Mapping[str, int], changes: Sequence[WindowChange]) -> None:
+        """Show what was sent and these changes at once, and move the named outputs to these commits."""
+
+    async def probe(self) -> None:
+        """Called while idle. Fails if the other end is gone or has lost what it was given."""
+
+    async def close(self) -> None:
+        """Let go of the connection, in any state, abandoning what is unpublished. It never fails."""
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """One configured connection. Making one does no I/O and compiles nothing."""
+
+    source: Source | None
+    sink: Sink | None

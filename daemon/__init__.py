@@ -1,0 +1,1 @@
+"""The service: commit order, storage, delivery, HTTP and the command line."""

@@ -1,0 +1,94 @@
+"""What goes into the engine and what comes out, as Arrow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+
+import pyarrow as pa
+
+from postline.views.plan.program import Element
+
+
+class Op(IntEnum):
+    """What a record asks for. A stream's records are all UPSERT. The numbers are stored."""
+
+    UPSERT = 0
+    INSERT = 1
+    UPDATE = 2
+    DELETE = 3
+    REFUSED = 4  # Its decoder rejected it. It takes an event number, and the engine says nothing of it.
+
+
+class Outcome(IntEnum):
+    """The numbers are stored."""
+
+    POSTED = 0
+    DUPLICATE = 1
+    PARKED = 2
+    REJECTED = 3
+
+
+class Code(IntEnum):
+    """Why an event was rejected. Users see the name in lower case. The numbers are stored."""
+
+    UNREADABLE = 1
+    BAD_VALUE = 2
+    ID_REUSED = 3
+    CHECK_FAILED = 4
+    ARITHMETIC = 5
+    KEY_EXISTS = 6
+    KEY_MISSING = 7
+    TOO_LARGE = 8
+
+
+def record_schema(element: Element) -> pa.Schema:
+    """An input's columns, then `_op`. A window adds `_given`: a byte a column, 1 where an UPDATE sets it.
+
+    Any column may be NULL, since the engine judges NOT NULL. Every other value must fit its declared type.
+    """
+    fields = [*(column.arrow for column in element.columns), pa.field("_op", pa.uint8())]
+    if element.is_window:
+        fields.append(pa.field("_given", pa.binary(len(element.columns))))
+    return pa.schema(fields)
+
+
+@dataclass(frozen=True)
+class Events:
+    """Records of one or more inputs, by declared name.
+
+    They post input by input, unless there is an `order`: uint16, for each event its input's position in `records`.
+    """
+
+    records: Mapping[str, pa.RecordBatch]
+    order: pa.Array | None = None
+
+    def __len__(self) -> int:
+        return sum(batch.num_rows for batch in self.records.values())
+
+
+ANSWERS = pa.schema(
+    [
+        ("event", pa.int64()),  # Its place among all the events that the engine was ever given, from 0.
+        ("input", pa.int64()),  # A position in Program.inputs.
+        ("row", pa.int64()),  # Its row in that input's records. NULL for the retry of a parked event.
+        ("outcome", pa.int64()),
+        ("code", pa.int64()),  # NULL unless rejected.
+        ("repeat", pa.bool_()),  # Its id already had this answer, so it is not filed again.
+        ("reason", pa.string()),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Posting:
+    """What one pass did. The mappings leave out elements for which there is nothing.
+
+    `answers` lists, in order, each event that did not simply post, and each retry that posted or was rejected.
+    `streams` holds the records of output streams: their columns, then `_event`. `deletions` holds the key columns
+    of rows that left a readable window that has a key.
+    """
+
+    first_event: int
+    answers: pa.Table
+    streams: Mapping[str, pa.Table]
+    deletions: Mapping[str, pa.Table]
