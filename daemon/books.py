@@ -1,0 +1,215 @@
+"""The books: the engine, together with the counts and the register that account for every event given to it.
+
+Posting an arrival gives an Entry, which holds all that is needed to post it again. Like the engine, the books do no
+I/O, read no clock, and may be called by one thread at a time.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from postline.adapters.arrivals import Arrival
+from postline.daemon.register import EVIDENCE, Register
+from postline.views.events import ANSWERS, Events, Outcome, Posting
+from postline.views.plan.program import Program
+from postline.views.plan.types import TIMESTAMP
+
+if TYPE_CHECKING:
+    from postline.views.engine import Engine
+
+_NO_ANSWERS = ANSWERS.empty_table()
+_NO_EVIDENCE = EVIDENCE.empty_table()
+_VERDICT = ["event", "input", "row", "outcome", "code", "repeat"]  # A reason's wording may differ between releases.
+
+
+class Diverged(Exception):
+    """A replay did not give the answers that were logged."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One arrival and what became of it."""
+
+    time_us: int
+    events: Events
+    posting: Posting
+    refusals: pa.Table = field(default_factory=lambda: _NO_ANSWERS)  # The decoders' rejections, as ANSWERS.
+    evidence: pa.Table = field(default_factory=lambda: _NO_EVIDENCE)  # Of the events that were filed.
+    ignored_fields: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def answers(self) -> pa.Table:
+        """The engine's answers and the decoders' refusals. A retry has a NULL `row`; the rest are in event order."""
+        if not self.refusals.num_rows:
+            return self.posting.answers
+        return pa.concat_tables([self.posting.answers, self.refusals]).sort_by("event")
+
+
+class Books:
+    """`outcomes` counts each event's first answer, and `retries` what later became of parked events."""
+
+    def __init__(self, program: Program, engine: Engine) -> None:
+        self.program = program
+        self.engine = engine
+        self._names = [element.name for element in program.inputs]
+        self._register = Register(self._names)
+        self.outcomes: dict[str, Counter[Outcome]] = {name: Counter() for name in self._names}
+        self.retries: dict[str, Counter[Outcome]] = {name: Counter() for name in self._names}
+        self.ignored_fields = dict.fromkeys(self._names, 0)
+
+    def post(self, arrival: Arrival, now_us: int) -> Entry:
+        events = arrival.events
+        posting = self.engine.post(events)
+        ignored = {name: part.decoded.ignored_fields for name, part in arrival.parts.items()}
+        entry = Entry(now_us, events, posting, self._refusals(arrival, posting.first_event), ignored_fields=ignored)
+        answers = entry.answers
+        if self._count(entry, answers):
+            entry = replace(entry, evidence=self._evidence(arrival, answers, now_us))
+            self._file(entry, answers)
+        return entry
+
+    def replay(self, entry: Entry) -> None:
+        """Post a logged entry again. Its streams and deletions are not read."""
+        logged, again = entry.posting, self.engine.post(entry.events)
+        if again.first_event != logged.first_event or not _same_verdicts(again.answers, logged.answers):
+            raise Diverged(
+                f"replaying the {len(entry.events)} events from number {logged.first_event} "
+                "gave other answers than the log holds"
+            )
+        answers = entry.answers
+        if self._count(entry, answers):
+            self._file(entry, answers)
+
+    @property
+    def reject_count(self) -> int:
+        return self._register.reject_count
+
+    def rejects(self) -> pa.Table:
+        """(event, input, code, reason, position, time, original), oldest first. See `register.as_text`."""
+        return self._register.rejects()
+
+    def parked(self) -> pa.Table:
+        """The events still parked, in arrival order: as `rejects`, less the code."""
+        return self._register.with_evidence(self.engine.parked())
+
+    def parked_summary(self) -> dict[str, tuple[int, int]]:
+        """By input that has any parked events: their count, and the time at which the oldest arrived."""
+        summary = self.engine.parked_summary()
+        return {name: (count, self._register.filed_at_us(oldest)) for name, (count, oldest) in summary.items()}
+
+    def snapshot(self) -> dict[str, pa.Table]:
+        counts = {
+            "outcomes": [[self.outcomes[name][outcome] for outcome in Outcome] for name in self._names],
+            "retries": [[self.retries[name][outcome] for outcome in Outcome] for name in self._names],
+            "ignored_fields": [self.ignored_fields[name] for name in self._names],
+        }
+        return {
+            "counts": pa.table(counts),
+            **{f"engine/{name}": table for name, table in self.engine.snapshot().items()},
+            **{f"register/{name}": table for name, table in self._register.snapshot().items()},
+        }
+
+    def restore(self, tables: Mapping[str, pa.Table]) -> None:
+        self.engine.restore(_under("engine/", tables))
+        self._register.restore(_under("register/", tables))
+        for name, counts in zip(self._names, tables["counts"].to_pylist(), strict=True):
+            self.outcomes[name] = Counter(dict(zip(Outcome, counts["outcomes"], strict=True)))
+            self.retries[name] = Counter(dict(zip(Outcome, counts["retries"], strict=True)))
+            self.ignored_fields[name] = counts["ignored_fields"]
+
+    def _refusals(self, arrival: Arrival, first_event: int) -> pa.Table:
+        if not any(part.decoded.refusals.num_rows for part in arrival.parts.values()):
+            return _NO_ANSWERS
+        import pyarrow.compute as pc
+
+        tables = []
+        before = 0
+        for index, (name, part) in enumerate(arrival.parts.items()):
+            refusals = part.decoded.refusals
+            if count := refusals.num_rows:
+                if arrival.order is None:
+                    places = pc.add(refusals["row"], before)
+                else:
+                    places = pc.indices_nonzero(pc.equal(arrival.order, index)).take(refusals["row"]).cast(pa.int64())
+                columns = {
+                    "event": pc.add(places, first_event),
+                    "input": pa.repeat(self._names.index(name), count),
+                    "outcome": pa.repeat(int(Outcome.REJECTED), count),
+                    "repeat": pa.repeat(False, count),
+                    **{column: refusals[column] for column in refusals.column_names},
+                }
+                tables.append(pa.table(columns, schema=ANSWERS))
+            before += part.decoded.records.num_rows
+        return pa.concat_tables(tables)
+
+    def _count(self, entry: Entry, answers: pa.Table) -> bool:
+        """Add an entry to the counts, and say whether it holds anything but plain postings and duplicates."""
+        for name, records in entry.events.records.items():
+            self.outcomes[name][Outcome.POSTED] += records.num_rows
+        for name, count in entry.ignored_fields.items():
+            self.ignored_fields[name] += count
+        eventful = False
+        for position, outcome, is_retry, count in _tally(answers):
+            name = self._names[position]
+            if is_retry:
+                self.retries[name][outcome] += count
+            else:
+                self.outcomes[name][Outcome.POSTED] -= count
+                self.outcomes[name][outcome] += count
+            eventful |= outcome is not Outcome.DUPLICATE
+        return eventful
+
+    def _evidence(self, arrival: Arrival, answers: pa.Table, now_us: int) -> pa.Table:
+        import pyarrow.compute as pc
+
+        unposted = pc.greater_equal(answers["outcome"], int(Outcome.PARKED))
+        filed = answers.filter(pc.and_not(pc.and_(unposted, pc.is_valid(answers["row"])), answers["repeat"]))
+        tables = [_NO_EVIDENCE]
+        for name, part in arrival.parts.items():
+            own = filed.filter(pc.equal(filed["input"], self._names.index(name)))
+            if own.num_rows:
+                rows = own["row"].combine_chunks()
+                times = pa.repeat(pa.scalar(now_us, TIMESTAMP.arrow), len(rows))
+                originals = part.originals(rows).cast(pa.large_binary())
+                tables.append(pa.table([own["event"], part.positions(rows), times, originals], schema=EVIDENCE))
+        return pa.concat_tables(tables).sort_by("event")
+
+    def _file(self, entry: Entry, answers: pa.Table) -> None:
+        import pyarrow.compute as pc
+
+        if entry.evidence.num_rows:
+            self._register.file(entry.evidence)
+        outcomes = answers["outcome"]
+        self._register.reject(answers.filter(pc.and_not(pc.equal(outcomes, int(Outcome.REJECTED)), answers["repeat"])))
+        self._register.settle(answers.filter(pc.equal(outcomes, int(Outcome.POSTED))))
+
+
+def _tally(answers: pa.Table) -> list[tuple[int, Outcome, bool, int]]:
+    """(input, outcome, whether of a retry, count) for each kind of answer."""
+    if not answers.num_rows:
+        return []
+    inputs, outcomes, rows = answers["input"], answers["outcome"], answers["row"]
+    if not rows.null_count and _is_uniform(inputs) and _is_uniform(outcomes):  # As when all are duplicates.
+        return [(inputs[0].as_py(), Outcome(outcomes[0].as_py()), False, answers.num_rows)]
+    import pyarrow.compute as pc
+
+    kinds = pc.add(pc.add(pc.multiply(inputs, 8), pc.multiply(outcomes, 2)), pc.is_null(rows).cast(pa.int64()))
+    counted = [(each["values"], each["counts"]) for each in pc.value_counts(kinds).to_pylist()]
+    return [(kind // 8, Outcome(kind % 8 // 2), bool(kind % 2), count) for kind, count in counted]
+
+
+def _is_uniform(column: pa.ChunkedArray) -> bool:
+    return len(column) == 1 or bool(column[1:].equals(column[:-1]))
+
+
+def _same_verdicts(first: pa.Table, second: pa.Table) -> bool:
+    return first.num_rows == second.num_rows and all(first[name].equals(second[name]) for name in _VERDICT)
+
+
+def _under(prefix: str, tables: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
+    return {name.removeprefix(prefix): table for name, table in tables.items() if name.startswith(prefix)}

@@ -1,0 +1,124 @@
+"""The register of rejected and parked events.
+
+An event's evidence (its original bytes, source position and time) is filed once, when it is first parked or
+rejected. Rejections are filed apart and joined to it on reading, so a parked event that is later rejected keeps its
+evidence, and settling a parked event costs nothing until enough of them are worth sweeping out.
+"""
+
+from base64 import b64encode
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+
+from postline.views.events import Code
+from postline.views.plan.types import BIGINT, TEXT, TIMESTAMP, Column
+
+EVIDENCE = pa.schema(
+    [("event", pa.int64()), ("position", pa.string()), ("time", TIMESTAMP.arrow), ("original", pa.large_binary())]
+)
+_REJECTIONS = pa.schema([("event", pa.int64()), ("input", pa.int64()), ("code", pa.int64()), ("reason", pa.string())])
+_SETTLED = pa.schema([("event", pa.int64())])
+_MERGED_BYTES_MAX = 1 << 20
+
+REJECT_COLUMNS = (
+    Column("event", BIGINT),
+    Column("input", TEXT),
+    Column("code", TEXT),
+    Column("reason", TEXT),
+    Column("position", TEXT),
+    Column("time", TIMESTAMP),
+    Column("original", TEXT),
+    Column("original_base64", TEXT),
+)
+PARKED_COLUMNS = tuple(column for column in REJECT_COLUMNS if column.name != "code")
+
+
+def as_text(filed: pa.Table) -> pa.Table:
+    """Rejects or parked events in REJECT_COLUMNS or PARKED_COLUMNS: `original` to read, `original_base64` exact."""
+    originals = filed["original"].to_pylist()
+    return (
+        filed.drop_columns("original")
+        .append_column("original", [pa.array([each.decode(errors="replace") for each in originals], pa.string())])
+        .append_column("original_base64", [pa.array([b64encode(each) for each in originals], pa.string())])
+    )
+
+
+class _Pile:
+    """A table that grows at its end. Small additions merge like the carries of a counter, so chunks stay few."""
+
+    def __init__(self, first: pa.Table) -> None:
+        self._tables = [first]
+        self.rows: int = first.num_rows
+
+    def add(self, table: pa.Table) -> None:
+        self.rows += table.num_rows
+        while self._tables and self._tables[-1].nbytes <= min(2 * table.nbytes, _MERGED_BYTES_MAX):
+            table = pa.concat_tables([self._tables.pop(), table]).combine_chunks()
+        self._tables.append(table)
+
+    def whole(self) -> pa.Table:
+        return pa.concat_tables(self._tables)
+
+
+class Register:
+    def __init__(self, input_names: Sequence[str]) -> None:
+        self._input_names = input_names
+        self._evidence = _Pile(EVIDENCE.empty_table())  # In event order.
+        self._rejections = _Pile(_REJECTIONS.empty_table())
+        self._settled = _Pile(_SETTLED.empty_table())
+
+    @property
+    def reject_count(self) -> int:
+        return self._rejections.rows
+
+    def file(self, evidence: pa.Table) -> None:
+        self._evidence.add(evidence)
+
+    def reject(self, answers: pa.Table) -> None:
+        if answers.num_rows:
+            self._rejections.add(answers.select(_REJECTIONS.names))
+
+    def settle(self, answers: pa.Table) -> None:
+        """Note that these parked events have posted."""
+        if answers.num_rows:
+            self._settled.add(answers.select(_SETTLED.names))
+            if 2 * self._settled.rows >= self._evidence.rows:
+                self._sweep()
+
+    def filed_at_us(self, event: int) -> int:
+        evidence = self._evidence.whole()
+        return int(evidence["time"][bisect_left(evidence["event"], event, key=lambda each: each.as_py())].value)
+
+    def rejects(self) -> pa.Table:
+        rejections = self._rejections.whole()
+        names = {code.value: code.name.lower() for code in Code}
+        codes = pa.array([names.get(number) for number in range(max(Code) + 1)], pa.string())
+        return self.with_evidence(rejections.set_column(2, "code", codes.take(rejections["code"])))
+
+    def with_evidence(self, events: pa.Table) -> pa.Table:
+        """Name the `input` of each filed `event`, and add its evidence."""
+        import pyarrow.compute as pc
+
+        evidence = self._evidence.whole()
+        evidence = evidence.take(pc.index_in(events["event"], value_set=evidence["event"]))
+        columns = {name: events[name] for name in events.column_names}
+        columns["input"] = pa.array(self._input_names, pa.string()).take(events["input"])
+        return pa.table(columns | {name: evidence[name] for name in EVIDENCE.names})
+
+    def snapshot(self) -> dict[str, pa.Table]:
+        piles = {"evidence": self._evidence, "rejections": self._rejections, "settled": self._settled}
+        return {name: pile.whole() for name, pile in piles.items()}
+
+    def restore(self, tables: Mapping[str, pa.Table]) -> None:
+        self._evidence = _Pile(tables["evidence"])
+        self._rejections = _Pile(tables["rejections"])
+        self._settled = _Pile(tables["settled"])
+
+    def _sweep(self) -> None:
+        import pyarrow.compute as pc
+
+        evidence = self._evidence.whole()
+        settled = pc.is_in(evidence["event"], value_set=self._settled.whole()["event"])
+        self._evidence = _Pile(evidence.filter(pc.invert(settled)))
+        self._settled = _Pile(_SETTLED.empty_table())
