@@ -1,0 +1,1 @@
+"""What compiled code computes from values."""

@@ -1,0 +1,111 @@
+"""A SQL value in compiled code: its type, whether it is NULL, and its content as machine words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from postline.views.plan.types import BIGINT, BOOLEAN, TEXT, Kind, Type
+from postline.views.runtime.text import Text
+from postline.views.staging import FALSE, TRUE, Bool, Float, Int, Var, all_of, select
+
+QUOTIENT_BITS = 256
+
+
+def word_bits(kind: Type) -> tuple[int, ...]:
+    """The width of each word of a value."""
+    if kind.kind is Kind.TEXT:
+        return 64, 64
+    if kind.kind is Kind.QUOTIENT:
+        return QUOTIENT_BITS, QUOTIENT_BITS
+    return (128 if kind.is_wide else 64,)
+
+
+@dataclass(frozen=True, eq=False)
+class Datum:
+    """The words of a NULL mean nothing, but are safe to use. `null` is FALSE itself where NULL is impossible."""
+
+    type: Type
+    words: tuple[Int, ...]
+    null: Bool = FALSE
+
+    @staticmethod
+    def null_of(kind: Type) -> Datum:
+        return Datum(kind, tuple(Int.of(0, bits) for bits in word_bits(kind)), TRUE)
+
+    @staticmethod
+    def of_int(number: Int | int, null: Bool = FALSE) -> Datum:
+        return Datum(BIGINT, (Int.of(number),), null)
+
+    @staticmethod
+    def of_bool(truth: Bool, null: Bool = FALSE) -> Datum:
+        return Datum(BOOLEAN, (truth.as_int(),), null)
+
+    @staticmethod
+    def of_text(text: Text, null: Bool = FALSE) -> Datum:
+        return Datum(TEXT, (text.head, text.tail), null)
+
+    @property
+    def number(self) -> Int:
+        """An integer, an unscaled decimal, a date's days, a timestamp's microseconds, or 0 or 1 for a boolean."""
+        return self.words[0]
+
+    @property
+    def double(self) -> Float:
+        return Float.from_bits(self.words[0])
+
+    @property
+    def text(self) -> Text:
+        return Text(*self.words)
+
+    @property
+    def is_true(self) -> Bool:
+        return ~self.null & (self.number != 0)
+
+    @property
+    def is_false(self) -> Bool:
+        return ~self.null & (self.number == 0)
+
+    def null_if(self, condition: Bool) -> Datum:
+        return Datum(self.type, self.words, self.null | condition)
+
+    def not_null(self) -> Datum:
+        """The same value, where it is known not to be NULL."""
+        return Datum(self.type, self.words)
+
+    def canonical(self) -> Datum:
+        """The same value in the one form that it is stored, hashed and matched in."""
+        words = ((self.double + Float.of(0)).to_bits(),) if self.type.kind is Kind.DOUBLE else self.words  # No -0.
+        return Datum(self.type, tuple(select(self.null, Int.of(0, word.bits), word) for word in words), self.null)
+
+    def same_as(self, other: Datum) -> Bool:
+        """IS NOT DISTINCT FROM, for canonical values of one type."""
+        nulls_agree = TRUE if self.null is FALSE and other.null is FALSE else ~(self.null ^ other.null)
+        return nulls_agree & (self.text.equals(other.text) if self.type == TEXT else self.number == other.number)
+
+
+Row = Sequence[Datum]
+
+
+def same_rows(left: Row, right: Row) -> Bool:
+    return all_of(a.same_as(b) for a, b in zip(left, right, strict=True))
+
+
+class DatumVar:
+    """Carries a value out of a branch. It starts as NULL."""
+
+    def __init__(self, kind: Type, *, nullable: bool = True) -> None:
+        self._type = kind
+        self._words = [Var(word) for word in Datum.null_of(kind).words]
+        self._null = Var(TRUE) if nullable else None
+
+    @property
+    def value(self) -> Datum:
+        return Datum(self._type, tuple(word.value for word in self._words), self._null.value if self._null else FALSE)
+
+    @value.setter
+    def value(self, datum: Datum) -> None:
+        for variable, word in zip(self._words, datum.words, strict=True):
+            variable.value = word
+        if self._null:
+            self._null.value = datum.null
