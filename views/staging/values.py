@@ -154,10 +154,10 @@ class Int(Value):
 
     def divided(self, divisor: Int | int) -> tuple[Int, Int]:
         """The quotient and remainder, with both sides taken as unsigned. The divisor must not be zero."""
-        if self.bits == 128:  # At exactly this width LLVM would call a C library that the JIT lacks.
-            quotient, remainder = self.unsigned(192).divided(Int.of(divisor, 128).unsigned(192))
-            return quotient.signed(128), remainder.signed(128)
-        quotient = Int(builder().udiv(self.ir, self._like(divisor)))
+        dividend, by = self, Int.of(divisor, self.bits)
+        if self.bits > 64:
+            dividend, by = (_kept_wide(side.unsigned(max(self.bits, 192))) for side in (dividend, by))
+        quotient = Int(builder().udiv(dividend.ir, by.ir)).signed(self.bits)
         return quotient, self - quotient * divisor
 
     def floored(self, divisor: int) -> tuple[Int, Int]:
@@ -190,8 +190,19 @@ class Int(Value):
         return Int(call(f"llvm.bswap.i{self.bits}", self.ir.type, self.ir))
 
     def as_float(self) -> Float:
-        wide = self.signed(192) if self.bits == 128 else self  # As in `divided`.
-        return Float(builder().sitofp(wide.ir, _DOUBLE))
+        number = _kept_wide(self.signed(max(self.bits, 192))) if self.bits > 64 else self
+        return Float(builder().sitofp(number.ir, _DOUBLE))
+
+
+def _kept_wide(number: Int) -> Int:
+    """The same number, of a size that LLVM cannot work out.
+
+    It divides and converts numbers of over 128 bits by itself, but for those that it knows to fit 128 it calls a C
+    library that the JIT lacks.
+    """
+    zero = Int.of(0).ir
+    opaque = Int(builder().asm(ir.FunctionType(zero.type, [zero.type]), "", "=r,0", [zero], False))
+    return number ^ opaque.unsigned(number.bits) << (number.bits - 64)
 
 
 class Float(Value):
@@ -236,7 +247,7 @@ class Float(Value):
         return Float(call("llvm.rint.f64" if to_even else "llvm.round.f64", _DOUBLE, self.ir))
 
     def truncated(self, bits: int) -> Int:
-        """The whole part, which must fit. As in `Int.divided`, the width must not be 128."""
+        """The whole part, which must fit. The width must not be 128: see `_kept_wide`."""
         return Int(builder().fptosi(self.ir, ir.IntType(bits)))
 
 
