@@ -1,0 +1,277 @@
+"""Turns one of sqlglot's expression trees into a typed expression.
+
+Binding never fails: a part with a fault is recorded and becomes FAULTY, as does whatever is computed from it.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sqlglot import exp
+
+from postline.views.plan.expressions import Call, ColumnRef, Expression, Function, Literal
+from postline.views.plan.program import AggregateFunction
+from postline.views.plan.types import BOOLEAN, TEXT
+from postline.views.sql import operations
+from postline.views.sql.aggregates import Aggregates, has_aggregate
+from postline.views.sql.catalog import Catalog
+from postline.views.sql.conversions import FAULTY, NULL, cast, is_faulty
+from postline.views.sql.functions import scalar_named
+from postline.views.sql.limits import EXPRESSION_DEPTH_MAX, EXPRESSION_SIZE_MAX
+from postline.views.sql.literals import Mistyped, number
+from postline.views.sql.parser import span_of
+from postline.views.sql.scope import Scope
+from postline.views.sql.source import Abandoned, Name, Refusal, Span
+from postline.views.sql.type_names import type_named
+from postline.views.sql.unsupported import only, unsupported
+
+_ARITHMETIC = {exp.Add: Function.ADD, exp.Sub: Function.SUBTRACT, exp.Mul: Function.MULTIPLY, exp.Div: Function.DIVIDE}
+_COMPARISONS = {
+    exp.EQ: Function.EQUAL,
+    exp.NEQ: Function.NOT_EQUAL,
+    exp.LT: Function.LESS,
+    exp.LTE: Function.LESS_OR_EQUAL,
+    exp.GT: Function.GREATER,
+    exp.GTE: Function.GREATER_OR_EQUAL,
+}
+_TOO_DEEP = f"This expression is over {EXPRESSION_DEPTH_MAX} operations deep. Compute a part in a LOCAL VIEW."
+_TOO_LARGE = (
+    f"This expression has over {EXPRESSION_SIZE_MAX:,} values and operations, counting those that aliases, IN, "
+    "BETWEEN, NULLIF and CASE repeat. Compute a part in a LOCAL VIEW, or keep a long list in a WINDOW."
+)
+
+
+def terms(node: exp.Expr, connective: type[exp.Expr] = exp.And) -> Iterator[exp.Expr]:
+    """The terms of a chain of ANDs or ORs, from left to right, however long it is."""
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if type(node) is connective:
+            pending += (node.expression, node.this)
+        elif type(node) is exp.Paren:
+            pending.append(node.this)
+        else:
+            yield node
+
+
+class Binder:
+    def __init__(self, catalog: Catalog, scope: Scope, aggregates: Aggregates) -> None:
+        self.catalog = catalog
+        self.scope = scope
+        self.aggregates = aggregates
+        self.aliases: dict[str, Expression] = {}  # Of the columns selected so far.
+        self.group_keys: list[Expression] | None = None  # In HAVING, where an alias hides any other column.
+        self.saw_aggregate = False
+        # These two go by identity, and so each keeps its expressions alive.
+        self._mentions: dict[int, tuple[ColumnRef, Name]] = {}
+        self._measures: dict[int, tuple[Call, int, int]] = {}
+        self._depth = 0
+
+    def value(self, node: exp.Expr) -> Expression:
+        value = self._bind(node)
+        self.catalog.spend(self._measure(value)[0], span_of(node))
+        return value
+
+    def condition(self, node: exp.Expr) -> Expression:
+        value = self.value(node)
+        return self.attempt(span_of(node), operations.condition, value)
+
+    def without_aggregate(self, value: Expression, span: Span, place: str) -> Expression:
+        if not has_aggregate(value):
+            return value
+        self.catalog.faults.add(span, f"An aggregate cannot be used in {place}. Use HAVING, or a second view.")
+        return FAULTY
+
+    def attempt(self, span: Span, build: Callable[..., Expression], *values: Expression) -> Expression:
+        """Build on values that may have faults, and record a new fault at the span."""
+        try:
+            return FAULTY if is_faulty(*values) else build(*values)
+        except Mistyped as error:
+            self.catalog.faults.add(span, str(error))
+            return FAULTY
+
+    def mention(self, reference: ColumnRef, span: Span, spelling: str = "") -> ColumnRef:
+        self._mentions[id(reference)] = (reference, Name(spelling or str(span), span))
+        return reference
+
+    def mentioned_as(self, reference: ColumnRef) -> Name:
+        return self._mentions[id(reference)][1]
+
+    def _bind(self, node: exp.Expr) -> Expression:
+        span = span_of(node)
+        if self._depth == EXPRESSION_DEPTH_MAX:
+            self.catalog.faults.add(span.at(span.first), _TOO_DEEP)
+            return FAULTY
+        value: Expression = FAULTY
+        self._depth += 1
+        with self.catalog.faults.recovering():
+            try:
+                built = self._build(node, str(span))
+            except Mistyped as error:
+                raise Refusal(span, str(error)) from None
+            size, depth = self._measure(built)
+            if size > EXPRESSION_SIZE_MAX or depth > EXPRESSION_DEPTH_MAX:
+                raise Refusal(span, _TOO_LARGE if size > EXPRESSION_SIZE_MAX else _TOO_DEEP)
+            value = built
+        self._depth -= 1
+        return value
+
+    def _bind_all(self, *nodes: exp.Expr) -> list[Expression]:
+        values = list(map(self._bind, nodes))
+        if is_faulty(*values):
+            raise Abandoned
+        return values
+
+    def _measure(self, value: Expression) -> tuple[int, int]:
+        """Size and depth as a tree, found without walking a shared part twice."""
+        if not isinstance(value, Call):
+            return 1, 1
+        if id(value) not in self._measures:
+            sizes, depths = zip(*map(self._measure, value.arguments), strict=True)
+            self._measures[id(value)] = (value, 1 + sum(sizes), 1 + max(depths))
+        return self._measures[id(value)][1:]
+
+    def _build(self, node: exp.Expr, sql: str) -> Expression:
+        kind: Any = type(node)  # The exact class, since some of sqlglot's subclasses mean other things.
+        if kind in _ARITHMETIC or kind in _COMPARISONS or kind in (exp.NullSafeEQ, exp.NullSafeNEQ):
+            only(node, "this", "expression")
+            left, right = self._bind_all(node.this, node.expression)
+            if kind in _ARITHMETIC:
+                return operations.arithmetic(_ARITHMETIC[kind], left, right, sql)
+            if kind in _COMPARISONS:
+                return operations.compare(_COMPARISONS[kind], left, right, sql)
+            same = operations.is_not_distinct(left, right, sql)
+            return same if kind is exp.NullSafeEQ else operations.inverse(same)
+        if kind in (exp.And, exp.Or):
+            return operations.logic(
+                Function.AND if kind is exp.And else Function.OR, self._bind_all(*terms(node, kind))
+            )
+        if kind in (exp.Paren, exp.Not, exp.Neg):
+            only(node, "this")
+            [value] = self._bind_all(node.this)
+            if kind is exp.Neg:
+                return operations.negate(value, sql)
+            return operations.inverse(value) if kind is exp.Not else value
+        if kind in _BUILDERS:
+            return _BUILDERS[kind](self, node, sql)
+        if isinstance(node, exp.Func) and span_of(node).words[1:2] == ["("] and kind not in (exp.TryCast, exp.Exists):
+            scalar_named(_called(node))  # For its refusal, which knows cures.
+        raise unsupported(node)
+
+    def _literal(self, node: exp.Expr, sql: str) -> Expression:
+        if isinstance(node, exp.Null):
+            return NULL
+        if isinstance(node, exp.Boolean):
+            return Literal(bool(node.this), BOOLEAN)
+        return number(node.this) if node.is_number else Literal(node.this, TEXT)
+
+    def _column(self, node: exp.Expr, sql: str) -> Expression:
+        only(node, "this", "table")
+        if not isinstance(node.this, exp.Identifier):
+            raise unsupported(node.this)
+        span = span_of(node)
+        name = Name(node.name, span.at(span.last))
+        if table := node.args.get("table"):
+            return self.mention(self.scope.member(Name(table.name, span.at(span.first))).resolve(name), span)
+        reference = self.scope.find(name)
+        is_hidden = self.group_keys is not None and reference not in self.group_keys
+        if name.folded in self.aliases and (reference is None or is_hidden):
+            return self.aliases[name.folded]
+        if reference is None:
+            raise self.scope.missing(name, list(self.aliases))
+        return self.mention(reference, span)
+
+    def _cast(self, node: exp.Expr, sql: str) -> Expression:
+        only(node, "this", "to")
+        value = self._bind(node.this)
+        target = type_named(span_of(node.args["to"]))
+        return FAULTY if is_faulty(value) else cast(value, target, sql)
+
+    def _is(self, node: exp.Expr, sql: str) -> Expression:
+        only(node, "this", "expression")
+        if not isinstance(node.expression, exp.Null | exp.Boolean):
+            raise Refusal(span_of(node), "IS takes NULL, TRUE, FALSE or DISTINCT FROM. To compare values, use =.")
+        [value] = self._bind_all(node.this)
+        if isinstance(node.expression, exp.Null):
+            return operations.is_null(value)
+        return operations.is_true(value if node.expression.this else operations.inverse(value))
+
+    def _in(self, node: exp.Expr, sql: str) -> Expression:
+        if not node.expressions and not node.args.get("query"):
+            raise Refusal(span_of(node), "IN takes one or more values in parentheses.")
+        only(node, "this", "expressions")
+        value, *choices = self._bind_all(node.this, *node.expressions)
+        tests = [operations.compare(Function.EQUAL, value, choice, sql) for choice in choices]
+        return operations.logic(Function.OR, tests)
+
+    def _between(self, node: exp.Expr, sql: str) -> Expression:
+        only(node, "this", "low", "high")
+        value, low, high = self._bind_all(node.this, node.args["low"], node.args["high"])
+        above = operations.compare(Function.GREATER_OR_EQUAL, value, low, sql)
+        return operations.logic(Function.AND, (above, operations.compare(Function.LESS_OR_EQUAL, value, high, sql)))
+
+    def _case(self, node: exp.Expr, sql: str) -> Expression:
+        only(node, "this", "ifs", "default")
+        subject, default = node.this, node.args.get("default")
+        parts = [part for branch in node.args["ifs"] for part in (branch.this, branch.args["true"])]
+        values = self._bind_all(*parts, *filter(None, (default, subject)))
+        tests, results = values[0 : len(parts) : 2], values[1 : len(parts) : 2]
+        if subject:
+            tests = [operations.compare(Function.EQUAL, values[-1], test, sql) for test in tests]
+        return operations.case(list(zip(tests, results, strict=True)), values[len(parts)] if default else NULL, sql)
+
+    def _function(self, node: exp.Expr, sql: str) -> Expression:
+        only(node, "this", "expressions")
+        if node.name.upper() in AggregateFunction.__members__:
+            return self._aggregate(node, None, sql)
+        scalar = scalar_named(_called(node))
+        if not scalar.arguments_min <= len(node.expressions) <= scalar.arguments_max:
+            raise Refusal(span_of(node), f"This call has the wrong number of arguments. Write {scalar.usage}.")
+        return scalar.build(self._bind_all(*node.expressions), sql)
+
+    def _filter(self, node: exp.Expr, sql: str) -> Expression:
+        only(node, "this", "expression")
+        if type(node.this) is not exp.Anonymous or node.this.name.upper() not in AggregateFunction.__members__:
+            self._bind_all(node.this)
+            raise Refusal(span_of(node), "FILTER follows SUM or COUNT. Elsewhere, use CASE.")
+        return self._aggregate(node.this, node.expression.this, sql)
+
+    def _aggregate(self, call: exp.Expr, where: exp.Expr | None, sql: str) -> Expression:
+        self.saw_aggregate = True
+        is_count = call.name.upper() == "COUNT"
+        arguments = call.expressions
+        if is_count and len(arguments) == 1 and type(arguments[0]) is exp.Star:
+            only(arguments[0])
+            arguments = []
+        elif len(arguments) > 1 or not (arguments or is_count):
+            raise Refusal(span_of(call), f"{call.name.upper()} takes one argument.")
+        group_keys, self.group_keys = self.group_keys, None
+        try:
+            values = self._bind_all(*arguments, *filter(None, (where,)))
+        finally:
+            self.group_keys = group_keys
+        if any(map(has_aggregate, values)):
+            raise Refusal(span_of(call), "An aggregate cannot hold another. Compute the inner one in a view.")
+        self.catalog.spend(sum(self._measure(value)[0] for value in values), span_of(call))
+        condition = values[-1] if where else None
+        if is_count:
+            return self.aggregates.count(values[0] if arguments else None, condition, sql)
+        return self.aggregates.sum(values[0], condition, sql)
+
+
+def _called(node: exp.Expr) -> Name:
+    span = span_of(node)
+    first = span.at(span.first)
+    return Name(node.name if isinstance(node, exp.Anonymous) else first.text, first)
+
+
+_BUILDERS: dict[type[exp.Expr], Callable[[Binder, exp.Expr, str], Expression]] = {
+    **dict.fromkeys((exp.Null, exp.Boolean, exp.Literal, exp.RawString), Binder._literal),
+    exp.Column: Binder._column,
+    exp.Cast: Binder._cast,
+    exp.Is: Binder._is,
+    exp.In: Binder._in,
+    exp.Between: Binder._between,
+    exp.Case: Binder._case,
+    exp.Anonymous: Binder._function,
+    exp.Filter: Binder._filter,
+}

@@ -1,0 +1,142 @@
+"""Compiles a program's files: declarations, then views in dataflow order, then rules, then checks."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+
+from postline.views.faults import Fault, ProgramError
+from postline.views.plan.program import Access, Check, Program
+from postline.views.sql.catalog import Catalog
+from postline.views.sql.checks import StaleReads, plan_check
+from postline.views.sql.elements import plan_declaration, plan_view
+from postline.views.sql.limits import NAME_LENGTH_MAX, PROGRAM_CHARACTERS_MAX, STATEMENTS_MAX
+from postline.views.sql.options import apply_options
+from postline.views.sql.rules import Rules
+from postline.views.sql.selects import names_read
+from postline.views.sql.source import Faults, Name, Source, Span
+from postline.views.sql.statements import (
+    CheckDefinition,
+    Declaration,
+    Insert,
+    Statement,
+    Unreadable,
+    View,
+    read_statement,
+    split_statements,
+)
+
+# A name is used as it is in file names, URLs, Redis keys and metrics.
+_SAFE_NAME = re.compile(rf"[A-Za-z][A-Za-z0-9_]{{0,{NAME_LENGTH_MAX - 1}}}")
+_RESERVED_NAMES = ("rejects", "parked")
+
+
+def compile_program(sources: Mapping[str, str]) -> Program:
+    """Compile files, given by name, or raise ProgramError with every fault. Files are read in the order of their names."""
+    texts = tuple(sorted(sources.items()))
+    faults = Faults()
+    catalog = Catalog(faults)
+    spans = _split_files(texts, catalog)
+    statements = [read_statement(span, faults) for span in spans]
+    for definition in _in_dataflow_order(_definitions(statements, catalog), faults):
+        with faults.recovering():
+            if isinstance(definition, View):
+                element = plan_view(definition, catalog)
+            else:
+                element = plan_declaration(definition, catalog)
+            catalog.add(apply_options(element, definition.options, catalog))
+    rules = Rules(catalog)
+    for statement in statements:
+        if isinstance(statement, Insert):
+            with faults.recovering():
+                rules.add(statement)
+    checks = _plan_checks(statements, catalog, rules)
+    faults.raise_if_any()
+    return Program(tuple(catalog.elements.values()), tuple(rules.all), checks, texts, _fingerprint(spans, catalog))
+
+
+def _split_files(texts: tuple[tuple[str, str], ...], catalog: Catalog) -> list[Span]:
+    characters = 0
+    for name, text in texts:
+        characters += len(text)
+        if characters > PROGRAM_CHARACTERS_MAX:
+            raise ProgramError(
+                [Fault(name, 1, 1, f"The program has over {PROGRAM_CHARACTERS_MAX:,} characters. Split it.")]
+            )
+    sources = [Source(name, text) for name, text in texts]
+    catalog.is_complete = all(source.unreadable_from is None for source in sources)
+    spans = [span for source in sources for span in split_statements(source, catalog.faults)]
+    if len(spans) > STATEMENTS_MAX:
+        catalog.faults.add(spans[STATEMENTS_MAX], f"The program has over {STATEMENTS_MAX:,} statements. Split it.")
+        catalog.faults.raise_if_any()
+    if not spans and catalog.is_complete:
+        file = texts[0][0] if texts else "views.sql"
+        catalog.faults.record(Fault(file, 1, 1, "The program is empty. Start with CREATE STREAM."))
+    return spans
+
+
+def _definitions(statements: list[Statement], catalog: Catalog) -> dict[str, Declaration | View]:
+    definitions: dict[str, Declaration | View] = {}
+    for statement in statements:
+        if isinstance(statement, Unreadable):
+            catalog.doubtful.update(statement.names)
+        elif isinstance(statement, Declaration | View):
+            name = statement.name
+            if name.folded in _RESERVED_NAMES and statement.access is not Access.LOCAL:
+                catalog.faults.add(name.span, f"The name {name} is kept for events that did not post. Choose another.")
+            if _claim(name, catalog.spellings, catalog.faults):
+                definitions[name.folded] = statement
+    return definitions
+
+
+def _claim(name: Name, taken: dict[str, str], faults: Faults) -> bool:
+    if name.folded in taken:
+        faults.add(name.span, f"{taken[name.folded]} is already defined. Choose another name.")
+        return False
+    if not _SAFE_NAME.fullmatch(name.text):
+        faults.add(
+            name.span,
+            f"A name is up to {NAME_LENGTH_MAX} ASCII letters, digits and underscores, and starts with a letter.",
+        )
+    taken[name.folded] = name.text
+    return True
+
+
+def _in_dataflow_order(definitions: dict[str, Declaration | View], faults: Faults) -> Iterator[Declaration | View]:
+    """As written, except that a view waits for what it reads."""
+    yield from (definition for definition in definitions.values() if isinstance(definition, Declaration))
+    views = {name: definition for name, definition in definitions.items() if isinstance(definition, View)}
+    unread = {name: iter(names_read(view.query)) for name, view in views.items()}
+    for start in views:
+        path = [start] if start in unread else []
+        while path:
+            read = next(unread[path[-1]], None)
+            if read is None:
+                del unread[path[-1]]
+                yield views[path.pop()]
+            elif read.folded in path:
+                loop = " reads ".join(views[name].name.text for name in (*path[path.index(read.folded) :], read.folded))
+                faults.add(
+                    read.span, f"A view cannot depend on itself: {loop}. Break the loop with INSERT INTO a stream."
+                )
+            elif read.folded in unread:
+                path.append(read.folded)
+
+
+def _plan_checks(statements: list[Statement], catalog: Catalog, rules: Rules) -> tuple[Check, ...]:
+    stale_reads = StaleReads(catalog, rules)
+    names: dict[str, str] = {}
+    checks = []
+    for statement in statements:
+        if isinstance(statement, CheckDefinition):
+            _claim(statement.name, names, catalog.faults)
+            with catalog.faults.recovering():
+                checks.append(plan_check(statement, catalog, stale_reads))
+    return tuple(checks)
+
+
+def _fingerprint(spans: list[Span], catalog: Catalog) -> str:
+    """Of the words, and not of the plan, so that a better compiler leaves it alone. Case counts only where readers see it."""
+    readable = (element for element in catalog.elements.values() if element.access is not Access.LOCAL)
+    names = sorted([element.name, *(column.name for column in element.visible_columns)] for element in readable)
+    return hashlib.sha256(json.dumps([[span.words for span in spans], names]).encode()).hexdigest()

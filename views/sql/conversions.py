@@ -1,0 +1,161 @@
+"""When a value of one type may stand as another.
+
+A conversion that the program did not write never rounds, and never mixes a float with money. The one exception is a
+quotient, which has 12 places once it leaves its expression.
+"""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+from postline.views.plan.expressions import Call, Expression, Function, Literal
+from postline.views.plan.types import (
+    BIGINT,
+    DATE,
+    DIGITS_MAX,
+    DOUBLE,
+    HUGEINT,
+    MICROS_PER_DAY,
+    QUOTIENT,
+    QUOTIENT_SCALE,
+    TEXT,
+    TIMESTAMP,
+    Kind,
+    Type,
+    decimal,
+)
+from postline.views.sql.literals import Mistyped, moment, number
+
+UNKNOWN = Type(Kind.QUOTIENT, precision=-1)  # The type of whatever has a fault. No plan that holds it is returned.
+FAULTY = Literal(None, UNKNOWN)
+NULL = Literal(None, BIGINT)  # The bare keyword, known by identity: it takes the type of whatever it meets.
+TIMES = (DATE, TIMESTAMP)
+
+
+def is_faulty(*values: Expression) -> bool:
+    return any(value.type == UNKNOWN for value in values)
+
+
+def is_number(value_type: Type) -> bool:
+    return value_type.is_exact or value_type == DOUBLE
+
+
+def describe(value_type: Type) -> str:
+    return "a quotient" if value_type == QUOTIENT else str(value_type)
+
+
+def digits(value: Expression) -> int:
+    """An integer literal counts by its own digits, so that `amount * 2` stays narrow."""
+    if isinstance(value, Literal) and value.type.kind is Kind.INTEGER:
+        return len(str(value.value or 0).lstrip("-"))
+    return value.type.precision
+
+
+def common_type(values: Sequence[Expression]) -> Type:
+    """The narrowest type that holds each of the values."""
+    typed = [value for value in values if value is not NULL] or [NULL]
+    if any(value.type in TIMES for value in typed):
+        quoted = [str(value.value) for value in typed if _is_quoted(value) and isinstance(value, Literal)]
+        types = {value.type for value in typed if not _is_quoted(value)}
+        types |= {TIMESTAMP for text in quoted if len(text) > len("2026-01-31")}
+    else:
+        types = {value.type for value in typed}
+    if types == set(TIMES):
+        return TIMESTAMP
+    if len(types) == 1:
+        return types.pop()
+    if not all(map(is_number, types)):
+        names = " and ".join(sorted(map(describe, types)))
+        cure = "Quote text and times, and not numbers." if TEXT in types else "Give them one type."
+        raise Mistyped(f"{names} do not mix. {cure}")
+    if DOUBLE in types:
+        for value in typed:
+            _refuse_inexact(value)
+        return DOUBLE
+    if QUOTIENT in types:
+        return QUOTIENT
+    if types == {BIGINT, HUGEINT}:
+        return HUGEINT
+    scale = max(value.type.scale for value in typed)
+    return decimal(min(DIGITS_MAX, max(digits(value) - value.type.scale for value in typed) + scale), scale)
+
+
+def convert(value: Expression, target: Type, sql: str = "") -> Expression:
+    """The value as a type that it is known to convert to. A literal is converted now, where that needs no rounding."""
+    if value.type == target and value is not NULL:
+        return value
+    if isinstance(value, Literal) and (literal := _convert_literal(value, target)):
+        return literal
+    sql = sql or (value.sql if isinstance(value, Call) else "")
+    return Call(Function.CAST, (value,), target, value.nullable, sql)
+
+
+def settle(value: Expression) -> Expression:
+    """The value as a column, a key or an aggregate's argument."""
+    return convert(value, decimal(DIGITS_MAX, QUOTIENT_SCALE)) if value.type == QUOTIENT else value
+
+
+def cast(value: Expression, target: Type, sql: str) -> Expression:
+    """A CAST that the program wrote."""
+    if isinstance(value, Literal) and isinstance(value.value, str) and is_number(target):
+        value = number(value.value)
+    if not (
+        value is NULL
+        or value.type == target
+        or (is_number(value.type) and is_number(target))
+        or (target in TIMES and (value.type in TIMES or _is_quoted(value)))
+    ):
+        raise Mistyped(
+            f"CAST from {describe(value.type)} to {target} is not supported. It converts between numbers, and between "
+            "DATE and TIMESTAMP. Declare the input's column with the type that you need, or use CASE."
+        )
+    return convert(value, target, sql)
+
+
+def store(value: Expression, target: Type, sql: str) -> Expression:
+    """The value for a declared column. Whether its digits fit is found out when it is posted."""
+    if value is NULL or value.type == target or (target in TIMES and _is_quoted(value)):
+        return convert(value, target)
+    if target.is_exact and value.type.is_exact:
+        literal = _convert_literal(value, target) if isinstance(value, Literal) else None
+        if not literal and (value.type == QUOTIENT or value.type.scale > target.scale):
+            raise Mistyped(
+                f"Storing {describe(value.type)} as {target} would lose places. "
+                f"Say how to round it: ROUND({sql}, {target.scale})."
+            )
+    elif target == DOUBLE and value.type.is_exact:
+        _refuse_inexact(value)
+    elif (value.type, target) != (DATE, TIMESTAMP):
+        castable = (value.type, target) == (TIMESTAMP, DATE) or (value.type == DOUBLE and target.is_exact)
+        cure = f"Write CAST({sql} AS {target})." if castable else "Check the order of the columns."
+        raise Mistyped(f"A column of {target} cannot store {describe(value.type)}. {cure}")
+    return convert(value, target, sql)
+
+
+def _is_quoted(value: Expression) -> bool:
+    return isinstance(value, Literal) and isinstance(value.value, str)
+
+
+def _refuse_inexact(value: Expression) -> None:
+    if value.type.kind in (Kind.DECIMAL, Kind.QUOTIENT) and not isinstance(value, Literal):
+        raise Mistyped(
+            f"Mixing DOUBLE and {describe(value.type)} would make an exact number inexact. CAST one of them."
+        )
+
+
+def _convert_literal(literal: Literal, target: Type) -> Literal | None:
+    value = literal.value
+    if value is None:
+        return Literal(None, target)
+    if isinstance(value, str):
+        return moment(value, target)
+    if literal.type in TIMES:
+        return Literal(value * MICROS_PER_DAY if target == TIMESTAMP else value // MICROS_PER_DAY, target)
+    if literal.type == DOUBLE or target == QUOTIENT:
+        return None
+    exact = Fraction(value) / 10**literal.type.scale
+    if target == DOUBLE:
+        return Literal(float(exact), target)
+    unscaled = exact * 10**target.scale
+    if not (-(2**63) <= unscaled < 2**63 if target == BIGINT else abs(unscaled) < 10**target.precision):
+        raise Mistyped(f"A number here has too many digits for {target}.")
+    return Literal(int(unscaled), target) if unscaled.denominator == 1 else None

@@ -1,0 +1,53 @@
+"""The scalar functions that a program can call by name."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from postline.views.faults import did_you_mean
+from postline.views.plan.expressions import Expression, Function
+from postline.views.plan.program import AggregateFunction
+from postline.views.sql import operations
+from postline.views.sql.limits import EXPRESSION_SIZE_MAX
+from postline.views.sql.source import Name, Refusal
+
+
+@dataclass(frozen=True)
+class Scalar:
+    usage: str
+    arguments_min: int
+    arguments_max: int
+    build: Callable[[Sequence[Expression], str], Expression]
+
+
+_SCALARS = {
+    "ABS": Scalar("ABS(x)", 1, 1, lambda values, sql: operations.absolute(values[0], sql)),
+    "ROUND": Scalar("ROUND(x, places)", 1, 2, lambda values, sql: operations.rounded(Function.ROUND, values, sql)),
+    "ROUND_EVEN": Scalar(
+        "ROUND_EVEN(x, places)", 1, 2, lambda values, sql: operations.rounded(Function.ROUND_EVEN, values, sql)
+    ),
+    "COALESCE": Scalar("COALESCE(x, y, ...)", 1, EXPRESSION_SIZE_MAX, operations.coalesce),
+    "IFNULL": Scalar("IFNULL(x, y)", 2, 2, operations.coalesce),
+    "NULLIF": Scalar("NULLIF(x, y)", 2, 2, lambda values, sql: operations.null_if(values[0], values[1], sql)),
+    "IF": Scalar(
+        "IF(condition, x, y)", 3, 3, lambda values, sql: operations.case([(values[0], values[1])], values[2], sql)
+    ),
+}
+_CURES = {
+    "AVG": "Use SUM(x) / COUNT(x).",
+    "COUNT_IF": "Use COUNT(*) FILTER (WHERE condition).",
+    "NOW": "A result may not depend on the wall clock; use a column of the record.",
+    **dict.fromkeys(("MIN", "MAX", "ARG_MIN", "ARG_MAX"), "The aggregates are SUM and COUNT."),
+    **dict.fromkeys(("LEAST", "GREATEST", "SIGN"), "Use CASE."),
+    **dict.fromkeys(("FLOOR", "CEIL", "CEILING", "TRUNC"), "Use ROUND or ROUND_EVEN."),
+    **dict.fromkeys(("DATE", "DATE_TRUNC", "TIME_BUCKET"), "CAST(x AS DATE) gives the day."),
+}
+
+
+def scalar_named(name: Name) -> Scalar:
+    upper = name.text.upper()
+    if upper in _SCALARS:
+        return _SCALARS[upper]
+    known = sorted((*_SCALARS, *AggregateFunction.__members__, "CAST"))
+    cure = f" {_CURES[upper]}" if upper in _CURES else did_you_mean(upper, known)
+    listing = f" The functions are {', '.join(known)}."
+    raise Refusal(name.span, f"The function {name} is not supported.{cure or listing}")

@@ -1,0 +1,14 @@
+"""How large a program may be. Within these limits compiling is quick and fits Python's stack."""
+
+PROGRAM_CHARACTERS_MAX = 1_000_000
+STATEMENTS_MAX = 1_000
+NAME_LENGTH_MAX = 128
+COLUMNS_MAX = 1_000
+BRANCHES_MAX = 256  # Of one UNION ALL.
+JOINS_MAX = 32  # In one SELECT.
+NESTING_MAX = 24  # Parentheses and CASEs inside one another.
+EXPRESSION_DEPTH_MAX = 100
+# An operation counts once for each time that an alias, IN, BETWEEN, NULLIF or a simple CASE repeats it.
+EXPRESSION_SIZE_MAX = 10_000
+PROGRAM_SIZE_MAX = 200_000
+FAULTS_MAX = 100
