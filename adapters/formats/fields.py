@@ -1,0 +1,112 @@
+"""The fields of many records, found but not yet converted.
+
+An input has a slot for each column, then one for `_op`. Each slot has a word for each record, which says where the
+field's text lies and what form it has. The text is valid UTF-8, and stays where it arrived unless it had to be
+rewritten.
+"""
+
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from typing import TypeVar
+
+import pyarrow as pa
+
+from postline.views.events import Code
+from postline.views.plan.program import Element
+from postline.views.staging import Int
+
+RECORD_BYTES_MAX = 16 << 20
+NESTING_MAX = 64
+OP_FIELD = "_op"
+
+_FORM_BITS, _LENGTH_BITS = 3, 26
+Word = TypeVar("Word", int, Int)
+
+
+class Form(IntEnum):
+    ABSENT = 0
+    NULL = 1
+    SCALAR = 2
+    ESCAPED = 3  # A JSON string that is still to be rewritten.
+    OTHER = 4  # What no column can hold, such as a list. The text describes it.
+    REFUSED = 5  # In the slot of `_op`: the whole record is.
+
+
+def field_word(form: Word | Form, start: Word, length: Word) -> Word:
+    return (start << _LENGTH_BITS | length) << _FORM_BITS | form
+
+
+def field_form(word: Word) -> Word:
+    return word & (1 << _FORM_BITS) - 1
+
+
+def field_extent(word: Word) -> tuple[Word, Word]:
+    """The start and the length."""
+    return word >> _FORM_BITS + _LENGTH_BITS, word >> _FORM_BITS & (1 << _LENGTH_BITS) - 1
+
+
+def slot_names(element: Element) -> list[str]:
+    return [*(column.name for column in element.columns), OP_FIELD]
+
+
+class Refusal(Exception):
+    """A record that cannot be taken apart."""
+
+    def __init__(self, code: Code, reason: str) -> None:
+        self.code, self.reason = code, reason
+
+    @staticmethod
+    def too_long(size: int) -> "Refusal":
+        return Refusal(Code.TOO_LARGE, f"the record has {size:,} bytes, and the most allowed is {RECORD_BYTES_MAX:,}")
+
+    @staticmethod
+    def too_deep() -> "Refusal":
+        return Refusal(Code.TOO_LARGE, f"the record is nested more than {NESTING_MAX} levels deep: flatten it")
+
+
+class Fields:
+    """Whoever finds the fields fills in `words`, slot after slot, and keeps the two counts."""
+
+    def __init__(self, names: Sequence[str], rows: int, data: pa.Buffer | None = None) -> None:
+        self.names, self.rows, self.data = names, rows, data
+        self.words = pa.allocate_buffer(8 * rows * len(names))
+        self.rewritten = bytearray()  # Its offsets follow on from those of `data`.
+        self.text_bytes = 0  # No less than the length of all the fields together.
+        self.ignored = 0
+        self.refusals: list[tuple[int, Code, str]] = []
+        self._words = memoryview(self.words).cast("q") if rows else memoryview(b"")
+        self._data_bytes = 0 if data is None else data.size
+
+    def of_row(self, row: int) -> memoryview:
+        return self._words[row :: self.rows]
+
+    def text(self, slot: int, row: int) -> bytes:
+        start, length = field_extent(self._words[slot * self.rows + row])
+        if self.data is not None and start < self._data_bytes:
+            return bytes(self.data.slice(start, length))
+        start -= self._data_bytes
+        return bytes(self.rewritten[start : start + length])
+
+    def put(self, slot: int, row: int, form: Form, text: bytes = b"") -> None:
+        self._words[slot * self.rows + row] = field_word(form, self._data_bytes + len(self.rewritten), len(text))
+        self.rewritten += text
+        self.text_bytes += len(text)
+
+    def put_record(self, row: int, members: Iterable[tuple[int | None, Form, bytes]]) -> None:
+        """Replace a record with these (slot, form, text). A member with no slot is ignored. May raise Refusal."""
+        words, ignored = self.of_row(row), 0
+        for slot in range(len(words)):
+            words[slot] = Form.ABSENT
+        for slot, form, text in members:
+            if slot is None:
+                ignored += 1
+            elif words[slot]:
+                reason = f"the field {self.names[slot]} is given twice (letter case does not count): give it once"
+                raise Refusal(Code.UNREADABLE, reason)
+            else:
+                self.put(slot, row, form, text)
+        self.ignored += ignored
+
+    def refuse(self, row: int, refusal: Refusal) -> None:
+        self.put(len(self.names) - 1, row, Form.REFUSED)
+        self.refusals.append((row, refusal.code, refusal.reason))

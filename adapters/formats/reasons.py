@@ -1,0 +1,64 @@
+"""The words for a value that is refused: its column, the value, and the cure."""
+
+import json
+import re
+
+from postline.adapters.formats.scalars import Flaw
+from postline.views.plan.program import Element
+from postline.views.plan.types import Column, Kind
+
+_SHOWN_BYTES_MAX = 60
+_NUMBER = re.compile(rb"-?[0-9]+(\.[0-9]+)?")
+_SPELLINGS = {
+    Kind.BOOLEAN: "write true or false",
+    Kind.INTEGER: "write a whole number, such as 1234",
+    Kind.DECIMAL: "write a plain number, such as -1234.5",
+    Kind.DOUBLE: "write a finite number, such as -1234.5 or 1.2e-3",
+    Kind.TEXT: "send a string",
+    Kind.DATE: "write a day of the calendar as YYYY-MM-DD, such as 2026-06-30",
+    Kind.TIMESTAMP: "write a time of the calendar in ISO 8601, such as 2026-06-30T14:05:00Z",
+}
+
+
+def bad_value(column: Column, text: bytes, flaw: Flaw, timestamp_unit: str | None) -> str:
+    return f"{column.name}: {_shown(text)} {_complaint(column, text, flaw, timestamp_unit)}"
+
+
+def bad_op(element: Element, text: bytes) -> str:
+    if element.is_window:
+        return f"_op: {_shown(text)} is not an operation: write upsert, insert, update or delete"
+    return (
+        f"_op: {_shown(text)} cannot be done to the stream {element.name}, which is only added to: "
+        "post a reversing record, or declare a WINDOW"
+    )
+
+
+def _shown(text: bytes) -> str:
+    head = json.dumps(text[:_SHOWN_BYTES_MAX].decode(errors="ignore"), ensure_ascii=False)
+    return head if len(text) <= _SHOWN_BYTES_MAX else f"{head}... ({len(text):,} bytes)"
+
+
+def _complaint(column: Column, text: bytes, flaw: Flaw, timestamp_unit: str | None) -> str:
+    kind = column.type
+    match flaw, kind.kind:
+        case Flaw.SPELLING, Kind.TIMESTAMP if not timestamp_unit and _NUMBER.fullmatch(text):
+            return (
+                "is a number, not a TIMESTAMP: send ISO 8601, or say what it counts, as in WITH (timestamp_unit = 'ms')"
+            )
+        case Flaw.SPELLING, _:
+            return f"is not a {kind}: {_SPELLINGS[kind.kind]}"
+        case Flaw.PLACES, Kind.DATE:
+            return "has a time of day: send the day alone, or declare the column TIMESTAMP"
+        case Flaw.PLACES, Kind.TIMESTAMP:
+            return "is finer than a microsecond, which is all that a TIMESTAMP holds: round it before sending"
+        case Flaw.PLACES, Kind.INTEGER:
+            return "is not a whole number: round it before sending, or declare the column DECIMAL"
+        case Flaw.PLACES, _:
+            return f"has more decimal places than {kind} holds: round it before sending, or declare more places"
+        case _, Kind.TIMESTAMP:
+            unit = f", and that numbers count '{timestamp_unit}'" if timestamp_unit else ""
+            return f"is outside the years 1 to 9999: check the value{unit}"
+        case _, Kind.DOUBLE:
+            return "is too large for a DOUBLE: check the value"
+        case _:
+            return f"is too large for {kind}: check the value, or declare a DECIMAL with more digits"
