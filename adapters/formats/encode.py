@@ -10,6 +10,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeAlias
 
 import pyarrow as pa
 
@@ -39,7 +40,7 @@ _SMALL_BATCH_ROWS = 1024  # Batches smaller than this on average are cheaper to 
 _STRIDE = 16  # Bytes are tested and copied this many at a time, so a write may run that far past its end.
 _ESCAPE_BYTES_MAX = 6
 
-Rows = pa.Table | pa.RecordBatch
+Rows: TypeAlias = pa.Table | pa.RecordBatch
 
 
 def json_rows(columns: Sequence[Column], rows: Rows, suffix: bytes = b"") -> pa.ChunkedArray:
@@ -202,7 +203,7 @@ class _Encoder:
     def __init__(self, write_row: _RowWriter, columns: tuple[Column, ...]) -> None:
         self._write_row, self._columns = write_row, columns
         self._names = [column.name for column in columns]
-        self._types = [column.type.arrow for column in columns]
+        self._schema = pa.schema(column.arrow for column in columns)
         self._doubles = [index for index, column in enumerate(columns) if column.type.kind is Kind.DOUBLE]
         self._texts = [index for index, column in enumerate(columns) if _comes_as_text(column)]
         self._fixed_bytes_max = _STRIDE + sum(len(_json_name(column)) + 3 + SPELLING_BYTES_MAX for column in columns)
@@ -229,15 +230,15 @@ class _Encoder:
         affix += bytes(_STRIDE)
         for batch in _batches(rows.select(self._names)):
             arrays = batch.columns
-            if [array.type for array in arrays] != self._types:
-                raise TypeError(f"expected columns of {self._types}, not {batch.schema.types}")
+            if not batch.schema.equals(self._schema) and batch.schema.types != self._schema.types:
+                raise TypeError(f"expected columns of {self._schema.types}, not {batch.schema.types}")
             for index in self._doubles:
                 arrays[index] = arrays[index].cast(pa.string())
             yield from self._encode(arrays, batch.num_rows, affix)
 
     def _encode(self, arrays: list[pa.Array], rows: int, affix: bytes) -> Iterator[pa.Array]:
         packed, done, needed = pack_arrays(arrays), 0, 0
-        text_bytes = sum(arrays[index].nbytes for index in self._texts)
+        text_bytes = sum(arrays[index].get_total_buffer_size() for index in self._texts)
         bytes_max = rows * (self._fixed_bytes_max + len(affix)) + text_bytes * _ESCAPE_BYTES_MAX
         while done < rows:
             stop = min(rows, done + (1 if needed else _CHUNK_ROWS_MAX))

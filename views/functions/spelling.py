@@ -5,7 +5,7 @@ Digits are made eight at a time, in one word. The work is in shared functions, s
 
 from postline.views.plan.types import DIGITS_IN_64_BITS, MICROS_PER_DAY, Kind
 from postline.views.runtime.datum import Datum
-from postline.views.staging import Int, Span, Var, count, either, give, loop, select, shared, when
+from postline.views.staging import Bool, Int, Span, Var, count, either, loop, select, shared, when
 
 SPELLING_BYTES_MAX = 48  # A sign, 39 digits and a point, and room to write whole words.
 
@@ -48,18 +48,19 @@ def _number(unscaled: Int, scale: int, out: Span) -> Int:
     return length.value
 
 
+@shared
 def _narrow_number(unscaled: Int, scale: int, out: Span) -> Int:
     out.set_byte(0, ord("-"))
     sign = (unscaled < 0).as_int()
     whole, fraction = abs(unscaled).divided(10**scale)
-    point = sign + _digits(whole, Int.of(1), out.rest(sign))
+    point = sign + _digits(whole, 1, out.rest(sign))
     if not scale:
         return point
     out.set_byte(point, ord("."))
     if scale <= 2:  # Most money.
         out.store(point + 1, ((_pairs(fraction) | _ZEROS) >> 8 * (2 - scale)).unsigned(16))
     else:
-        _digits(fraction, Int.of(scale), out.rest(point + 1))
+        _digits(fraction, scale, out.rest(point + 1))
     return point + 1 + scale
 
 
@@ -86,11 +87,19 @@ def _wide_number(unscaled: Int, scale: Int, out: Span) -> Int:
     return sign + whole.length + (scale != 0).as_int() + scale
 
 
-@shared
-def _digits(number: Int, least: Int, out: Span) -> Int:
+def _digits(number: Int, least: int, out: Span) -> Int:
     """Write an unsigned number, with leading zeros up to `least` digits."""
-    with when(number.below(10**8) & (least <= 8), likely=True):
-        give(_leading(number, least, out))
+    length = Var(Int.of(0))
+    with either(number.below(10**8) & Bool.of(least <= 8), likely=True) as (one_word, more):
+        with one_word:
+            length.value = _leading(number, Int.of(least), out)
+        with more:
+            length.value = _many_digits(number, Int.of(least), out)
+    return length.value
+
+
+@shared
+def _many_digits(number: Int, least: Int, out: Span) -> Int:
     upper, low = number.divided(10**8)
     high, middle = upper.divided(10**8)
     three_words = (high != 0) | (least > 16)
