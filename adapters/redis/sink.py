@@ -82,8 +82,8 @@ class RedisSink:
         raise Halted(f"{stream} is a stream, and Redis holds only windows.")
 
     async def publish(self, places: Mapping[str, int], changes: Sequence[WindowChange]) -> None:
-        reached = self._places | {name: Place(commit) for name, commit in places.items()}
         midway = _partial(self._places, [change.window for change in changes])
+        reached = midway | {name: Place(commit) for name, commit in places.items()}
         multis = _multis(each for change in changes for each in self._windows[change.window].commands(change))
         small = sum(change.rows.num_rows + change.deleted.num_rows for change in changes) <= _ROWS_ON_THE_LOOP_MAX
         last = False

@@ -152,6 +152,14 @@ def test_an_oversized_commit_that_breaks_off_is_recorded_as_partial(rig, monkeyp
     assert rig.connect() == {"balances": Place(1, partial=True), "total": Place(1)}
 
 
+def test_a_window_that_changes_but_keeps_its_place_is_partial(rig):
+    rig.publish(1, balances({"AC1": 1}), total(1))
+    rig.run(rig.sink.publish({}, [balances({}, deleted=["AC1"])]))
+    assert rig.get("_meta")["outputs"]["balances"] == {"commit": 1, "partial": True}
+    rig.publish(2)
+    assert rig.get("_meta")["partial"] is False
+
+
 def test_out_of_memory_writes_nothing(rig):
     rig.publish(1, total(1))
     rig.client.config_set("maxmemory", 1)
