@@ -1,10 +1,41 @@
-"""Reads a program's folder."""
+"""Reads a program's folder: its views from `*.sql`, and its adapters from `postline.toml`."""
 
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
+from postline.adapters.contract import Adapter, SettingsError
 from postline.daemon.errors import UserError
+from postline.daemon.settings_file import SettingsFile
+from postline.views.faults import Fault, ProgramError, did_you_mean
 from postline.views.plan.program import Program
 from postline.views.sql import compile_program
+
+SETTINGS_BYTES_MAX = 64 << 10
+_ADAPTER_MODULES = {"kafka": "postline.adapters.kafka", "redis": "postline.adapters.redis"}
+
+
+@dataclass(frozen=True)
+class Configuration:
+    program: Program
+    adapters: Mapping[str, Adapter]
+
+
+def load(folder: Path, environment: Mapping[str, str]) -> Configuration:
+    """Raises one ProgramError with the faults of both the views and the settings. It does not use the network."""
+    program: Program | None = None
+    faults: list[Fault] = []
+    try:
+        program = load_program(folder)
+    except ProgramError as error:
+        faults = error.faults
+    file = _read_settings(folder / "postline.toml", environment)
+    tables = _adapter_tables(file)
+    adapters = _build(file, tables, program) if program else {}
+    if program is None or file.faults:
+        raise ProgramError([*faults, *sorted(file.faults, key=lambda fault: fault.line)])
+    return Configuration(program, adapters)
 
 
 def load_program(folder: Path) -> Program:
@@ -22,3 +53,48 @@ def _read(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text: {error.reason} at byte {error.start}.") from None
+
+
+def _read_settings(path: Path, environment: Mapping[str, str]) -> SettingsFile:
+    if not path.exists():
+        return SettingsFile(path, "", environment)
+    if path.stat().st_size > SETTINGS_BYTES_MAX:
+        raise UserError(f"{path} is longer than the limit of {SETTINGS_BYTES_MAX >> 10} KiB.")
+    return SettingsFile(path, _read(path), environment)
+
+
+def _adapter_tables(file: SettingsFile) -> dict[str, dict[str, object]]:
+    """Those that are sound enough to hand to their adapters."""
+    for key in file.content:
+        if key != "adapters":
+            file.fault((key,), f"There is no such section.{did_you_mean(key, ['adapters']) or ' Use [adapters.NAME].'}")
+    section = file.content.get("adapters", {})
+    if not isinstance(section, dict):
+        file.fault(("adapters",), "Write each adapter as a table: [adapters.NAME].")
+        return {}
+    tables = {}
+    types = f" The types are {', '.join(_ADAPTER_MODULES)}."
+    for name, table in section.items():
+        keys = ("adapters", name)
+        if not isinstance(table, dict):
+            file.fault(keys, "Write each adapter as a table: [adapters.NAME].")
+        elif any(unresolved[:2] == keys for unresolved in file.unresolved):
+            continue
+        elif "type" not in table:
+            file.fault(keys, f"The setting type is missing.{types}")
+        elif (kind := str(table["type"])) not in _ADAPTER_MODULES:
+            file.fault((*keys, "type"), f"There is no type {kind}.{did_you_mean(kind, _ADAPTER_MODULES) or types}")
+        else:
+            tables[name] = table
+    return tables
+
+
+def _build(file: SettingsFile, tables: Mapping[str, Mapping[str, object]], program: Program) -> dict[str, Adapter]:
+    adapters = {}
+    for name, table in tables.items():
+        module = importlib.import_module(_ADAPTER_MODULES[str(table["type"])])
+        try:
+            adapters[name] = module.build(name, {key: table[key] for key in table if key != "type"}, program)
+        except SettingsError as error:
+            file.fault(("adapters", name, *error.path), str(error))
+    return adapters

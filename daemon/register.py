@@ -34,6 +34,11 @@ REJECT_COLUMNS = (
 PARKED_COLUMNS = tuple(column for column in REJECT_COLUMNS if column.name != "code")
 
 
+def code_names(codes: pa.ChunkedArray) -> pa.ChunkedArray:
+    names = {code.value: code.name.lower() for code in Code}
+    return pa.array([names.get(number) for number in range(max(Code) + 1)], pa.string()).take(codes)
+
+
 def as_text(filed: pa.Table) -> pa.Table:
     """Rejects or parked events in REJECT_COLUMNS or PARKED_COLUMNS: `original` to read, `original_base64` exact."""
     originals = filed["original"].to_pylist()
@@ -92,9 +97,7 @@ class Register:
 
     def rejects(self) -> pa.Table:
         rejections = self._rejections.whole()
-        names = {code.value: code.name.lower() for code in Code}
-        codes = pa.array([names.get(number) for number in range(max(Code) + 1)], pa.string())
-        return self.with_evidence(rejections.set_column(2, "code", codes.take(rejections["code"])))
+        return self.with_evidence(rejections.set_column(2, "code", code_names(rejections["code"])))
 
     def with_evidence(self, events: pa.Table) -> pa.Table:
         """Name the `input` of each filed `event`, and add its evidence."""

@@ -1,0 +1,126 @@
+"""`postline demo`: a real service on a temporary folder, fed and read over HTTP as any client would."""
+
+import argparse
+import json
+import random
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from decimal import Decimal
+from functools import partial
+from itertools import count, islice
+from pathlib import Path
+
+from postline.daemon.cli.stopping import exit_at_once_on_signal, run_until_signal
+from postline.daemon.cli.tables import table
+from postline.daemon.http.address import Address
+from postline.daemon.http.client import Client
+
+_PROGRAM = Path(__file__).parent / "programs" / "demo"
+_FEE_RATES = {"bakery": "0.0150", "bookshop": "0.0190", "garage": "0.0120", "florist": "0.0210"}
+_LATE_MERCHANT = "florist"
+_RATES = {"USD": "1", "EUR": "1.1712", "GBP": "1.3405"}
+_TICK_SECONDS = 0.1
+_PAYMENTS_PER_TICK = 1000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seconds", type=float, default=10, help="how long the feed runs (default: %(default)s)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    exit_at_once_on_signal()
+    print("Card payments, priced in dollars and posted by double entry. Some are sent twice, some are over the")
+    print(f"card limit, and the {_LATE_MERCHANT}'s are parked until it is registered, half-way through.\n", flush=True)
+    import asyncio
+
+    from postline.daemon.configuration import load
+    from postline.daemon.process import serve
+
+    configuration = load(_PROGRAM, {})
+
+    async def demonstrate(interrupted: asyncio.Event) -> None:
+        stop, feeds = asyncio.Event(), []
+
+        def start_feed(url: str) -> None:
+            feeds.append(asyncio.create_task(asyncio.to_thread(_feed, url, arguments.seconds, interrupted.is_set)))
+            feeds[0].add_done_callback(lambda _: stop.set())
+
+        with tempfile.TemporaryDirectory(prefix="postline-demo-") as data:
+            await serve(configuration, Path(data), Address("127.0.0.1", 0), None, stop, start_feed)
+        await asyncio.gather(*feeds)
+
+    run_until_signal(demonstrate)
+    print(f"Next, write a program of your own:\n  {_command()} init my-ledger")
+    return 0
+
+
+def _command() -> str:
+    """How this user can run Postline, which `make demo` does not put on their PATH."""
+    return "postline" if shutil.which("postline") else shlex.quote(sys.argv[0])
+
+
+def _feed(url: str, seconds: float, is_interrupted: Callable[[], bool]) -> None:
+    client, payments = Client(url), _payments()
+    client.post("rates", _lines({"currency": currency, "rate": rate} for currency, rate in _RATES.items()))
+    merchants = {name: {"merchant": name, "fee_rate": rate} for name, rate in _FEE_RATES.items()}
+    late = [merchants.pop(_LATE_MERCHANT)]
+    client.post("merchants", _lines(merchants.values()))
+    with _screen() as (show, pause):
+        start, shown_at, is_over = time.monotonic(), -pause, False
+        while not is_over:
+            client.post("payments", _lines(islice(payments, _PAYMENTS_PER_TICK)))
+            elapsed = time.monotonic() - start
+            is_over = not elapsed < seconds or is_interrupted()
+            if late and elapsed >= seconds / 2:
+                client.post("merchants", _lines([late.pop()]))
+            if is_over or elapsed - shown_at >= pause:
+                show(_picture(client))
+                shown_at = elapsed
+            time.sleep(_TICK_SECONDS - (time.monotonic() - start) % _TICK_SECONDS)
+
+
+def _payments() -> Iterator[dict[str, object]]:
+    chance, merchants, currencies = random.Random(), list(_FEE_RATES), list(_RATES)
+    for number in count(1):
+        cents = 900_000 if chance.random() < 0.001 else chance.randrange(100, 9_000)
+        payment = {
+            "id": number,
+            "merchant": chance.choice(merchants),
+            "currency": chance.choice(currencies),
+            "amount": str(Decimal(cents).scaleb(-2)),
+        }
+        yield from [payment] * (2 if chance.random() < 0.01 else 1)
+
+
+def _lines(records: Iterable[Mapping[str, object]]) -> bytes:
+    return "\n".join(map(json.dumps, records)).encode()
+
+
+def _picture(client: Client) -> str:
+    balances = sorted(map(json.loads, client.lines(["views", "balances"])), key=lambda row: row["account"])
+    rows = [(row["account"], Decimal(row["usd"]), row["lines"]) for row in balances]
+    rows.append(("total", sum((usd for _, usd, _ in rows), Decimal()), sum(lines for _, _, lines in rows)))
+    counts = client.status()["inputs"]["payments"]
+    return (
+        table([{"account": account, "usd": f"{usd:14,}", "lines": f"{lines:8,}"} for account, usd, lines in rows])
+        + f"\n{counts['posted'] + counts['retries_posted']:,} posted, {counts['duplicate']:,} duplicate, "
+        + f"{counts['still_parked']:,} parked, {counts['rejected'] + counts['retries_rejected']:,} rejected\n"
+    )
+
+
+@contextmanager
+def _screen() -> Iterator[tuple[Callable[[str], None], float]]:
+    """A way to show a picture, and the seconds to leave between two."""
+    if not sys.stdout.isatty():
+        yield partial(print, flush=True), 2.0
+        return
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(auto_refresh=False) as live:
+        yield (lambda picture: live.update(Text(picture), refresh=True)), 0.0

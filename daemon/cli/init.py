@@ -1,0 +1,44 @@
+"""`postline init`: write a small program, with records to post to it."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from postline.daemon.errors import UserError
+
+_STARTER = Path(__file__).parent / "programs" / "starter"
+_SAMPLES = {
+    "accounts.jsonl": """\
+{"account": "bank", "owner": "Funding", "overdraft": "1000000.00"}
+{"account": "shop", "owner": "Corner shop", "overdraft": "0.00"}
+{"account": "cafe", "owner": "Station cafe", "overdraft": "50.00"}
+""",
+    "transfers.jsonl": """\
+{"id": "t1", "payer": "bank", "payee": "shop", "amount": "100.00"}
+{"id": "t2", "payer": "shop", "payee": "cafe", "amount": "30.50"}
+{"id": "t2", "payer": "shop", "payee": "cafe", "amount": "30.50"}
+{"id": "t3", "payer": "cafe", "payee": "shop", "amount": "5.25"}
+""",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="where to write it")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    folder: Path = arguments.folder
+    files = {name: (_STARTER / name).read_text(encoding="utf-8") for name in ("views.sql", "postline.toml")} | _SAMPLES
+    for path in [*folder.glob("*.sql"), *(folder / name for name in files)]:
+        if path.exists() or path.is_symlink():
+            raise UserError(f"{path} already exists, so nothing was written. Choose another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        with (folder / name).open("x", encoding="utf-8") as file:
+            file.write(text)
+    print(f"Wrote {', '.join(files)} in {folder}.\n\nStart it:\n  postline run {shlex.quote(str(folder))}")
+    print("Then, in another terminal:")
+    for name in _SAMPLES:
+        print(f"  postline post {Path(name).stem} {shlex.quote(str(folder / name))}")
+    print("  postline view balances")
+    return 0

@@ -1,0 +1,40 @@
+"""What the commands that talk to a running service share."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+
+from postline.daemon.cli.tables import table
+from postline.daemon.http.address import DEFAULT_ADDRESS
+from postline.daemon.http.client import Client
+
+EVIDENCE_DETAILS = ("event", "time", "original_base64")  # Too wide for a table. --json has them.
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    url = os.environ.get("POSTLINE_URL") or DEFAULT_ADDRESS.url
+    parser.add_argument("--url", default=url, help=f"the service (default: $POSTLINE_URL, or {DEFAULT_ADDRESS.url})")
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+
+
+def add_filters(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("filters", nargs="*", type=_pair, metavar="COLUMN=VALUE", help="show only rows that match")
+
+
+def print_rows(arguments: argparse.Namespace, path: Sequence[str], *, if_none: str, omit: Sequence[str] = ()) -> int:
+    lines = Client(arguments.url).lines(path, arguments.filters)
+    if arguments.json:
+        sys.stdout.buffer.writelines(line + b"\n" for line in lines)
+        return 0
+    rows = [{name: value for name, value in json.loads(line).items() if name not in omit} for line in lines]
+    print(table(rows) if rows else if_none)
+    return 0
+
+
+def _pair(text: str) -> tuple[str, str]:
+    column, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text} is not COLUMN=VALUE")
+    return column, value

@@ -1,0 +1,37 @@
+"""`postline status`: show a running service's counts, windows, sources and sinks."""
+
+import argparse
+import json
+
+from postline.daemon.cli import remote
+from postline.daemon.cli.tables import printable, table
+from postline.daemon.http.client import Client
+
+_COLUMNS = {
+    "input": ("posted", "duplicate", "parked", "rejected", "still_parked"),
+    "window": ("rows", "bytes"),
+    "source": ("state", "lag"),
+    "sink": ("state", "commit", "lag_seconds"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    remote.add_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    status = Client(arguments.url).status()
+    if arguments.json:
+        print(json.dumps(status))
+        return 0
+    print(f"{'Ready' if status['ready'] else 'Not ready'}, at commit {status['commit']}.")
+    for source in status["sources"].values():
+        source["lag"] = sum(source["lag"].values())
+    for kind, columns in _COLUMNS.items():
+        if items := status[f"{kind}s"]:
+            print()
+            print(table([{kind: name} | {column: item[column] for column in columns} for name, item in items.items()]))
+        for name, item in items.items():
+            if item.get("problem"):
+                print(printable(f"{name}: {item['problem']}"))
+    return 0

@@ -1,0 +1,197 @@
+"""The commit loop, the sole owner of commit order.
+
+    submit -> queued -> pass (engine's thread) -> unwritten -> log (its own thread) -> followers, readers, senders
+
+A pass takes every arrival that is queued and makes one commit of them. A write takes every commit that has passed
+and syncs once. The two overlap, and neither waits for more to come, so batches grow under load and shrink to one
+event when idle. A reader runs between passes, so it sees exactly one commit, and is released once that is durable.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol, TypeVar
+
+from postline.adapters.arrivals import Arrival
+from postline.daemon.books import Books, Entry
+from postline.daemon.commits import Commit, Log, Progress, merge_progress, size_of
+from postline.daemon.errors import UserError
+from postline.daemon.histogram import Histogram
+from postline.daemon.surroundings import Clock, Executors, Signal, run_on
+
+T = TypeVar("T")
+QUEUED_BYTES_MAX = 4 << 20
+UNWRITTEN_BYTES_MAX = 32 << 20
+_ARRIVAL_BYTES_MIN = 4 << 10  # What even an empty arrival is reckoned to hold.
+
+
+class Stopping(Exception):
+    """The loop takes no more arrivals."""
+
+
+@dataclass(frozen=True)
+class Durable:
+    """A commit that is on disk."""
+
+    commit: Commit
+    events: int
+    sent_at: float  # When its oldest event was produced or, if no source knows, received.
+    backlog: bool
+
+
+class Follower(Protocol):
+    def offer(self, durable: Durable) -> None:
+        """Take note of the next commit. This is called before any reader of that commit is released."""
+
+    async def keep_up(self) -> None:
+        """Return when intake may go on."""
+
+
+@dataclass(frozen=True)
+class _Submission:
+    arrival: Arrival
+    source: str | None
+    received_at: float
+    size: int
+    receipt: asyncio.Future[tuple[int, Entry]]
+
+
+@dataclass(frozen=True)
+class _Passed:
+    """A commit that waits for the log. It lets go of its arrivals, which hold their undecoded bytes."""
+
+    durable: Durable
+    size: int
+    receipts: Sequence[tuple[asyncio.Future[tuple[int, Entry]], float]]
+
+
+class CommitLoop:
+    def __init__(
+        self, books: Books, log: Log, clock: Clock, executors: Executors, commit: int, progress: Progress
+    ) -> None:
+        """`books` and `progress` stand at `commit`, the last in the log."""
+        self.log, self.clock, self.executors = log, clock, executors
+        self.followers: list[Follower] = []
+        self.durable = commit
+        self.written_bytes = 0
+        self.written_entries = 0
+        self.latency = Histogram()
+        self.changed = Signal()
+        self._queued: list[_Submission] = []
+        self._queued_bytes = 0
+        self._unwritten: list[_Passed] = []
+        self._unwritten_bytes = 0
+        self._unanswered = 0
+        self._is_stopping = False
+        # These belong to the engine's thread.
+        self._books = books
+        self._passed = commit
+        self._progress: dict[str, dict[str, int]] = {}
+        merge_progress(self._progress, progress)
+
+    async def run(self) -> None:
+        """Commit until cancelled. A failure is final, because the books are then ahead of the log."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_passing())
+            tasks.create_task(self._keep_writing())
+
+    async def submit(self, arrival: Arrival, source: str | None = None) -> asyncio.Future[tuple[int, Entry]]:
+        """Wait for room, and queue an arrival. The receipt gives its commit and entry once they are durable.
+
+        A queued arrival is committed even if its receipt is cancelled.
+        """
+        await self.changed.until(lambda: self._queued_bytes < QUEUED_BYTES_MAX or self._is_stopping)
+        if self._is_stopping:
+            raise Stopping
+        size = _ARRIVAL_BYTES_MIN + sum(size_of(part.decoded.records) for part in arrival.parts.values())
+        receipt = asyncio.get_running_loop().create_future()
+        self._queued.append(_Submission(arrival, source, self.clock.wall(), size, receipt))
+        self._queued_bytes += size
+        self._unanswered += 1
+        self.changed.notify()
+        return receipt
+
+    async def read(self, reader: Callable[[Books], T]) -> tuple[int, T]:
+        """Run a reader on the engine's thread. Return the commit that it saw, and its result."""
+        commit, result = await run_on(self.executors.engine, lambda: (self._passed, reader(self._books)))
+        await self.changed.until(lambda: self.durable >= commit)
+        return commit, result
+
+    def progress(self) -> Progress:
+        """A copy of the sources' progress, for a reader to call."""
+        return {adapter: dict(partitions) for adapter, partitions in self._progress.items()}
+
+    async def drain(self) -> None:
+        """Refuse further arrivals, and wait until those already taken are durable."""
+        self._is_stopping = True
+        self.changed.notify()
+        await self.changed.until(lambda: not self._unanswered)
+
+    async def _keep_passing(self) -> None:
+        while True:
+            await self.changed.until(lambda: self._queued and self._unwritten_bytes < UNWRITTEN_BYTES_MAX)
+            if not self._is_stopping:
+                for follower in self.followers:
+                    await follower.keep_up()
+            await self._pass_queued()
+
+    async def _pass_queued(self) -> None:
+        submissions, self._queued, self._queued_bytes = self._queued, [], 0
+        self.changed.notify()
+        passed = await run_on(self.executors.engine, partial(self._pass, submissions))
+        self._unwritten.append(passed)
+        self._unwritten_bytes += passed.size
+        self.changed.notify()
+
+    def _pass(self, submissions: Sequence[_Submission]) -> _Passed:
+        self._passed += 1  # First, so that a reader who follows a failed pass is never released.
+        now_us = int(self.clock.wall() * 1e6)
+        entries = [self._books.post(each.arrival, now_us) for each in submissions]
+        moved: dict[str, dict[str, int]] = {}
+        for each in submissions:
+            if each.source is not None and each.arrival.progress:
+                merge_progress(moved, {each.source: each.arrival.progress})
+        merge_progress(self._progress, moved)
+        durable = Durable(
+            Commit(self._passed, entries, moved),
+            events=sum(len(entry.events) for entry in entries),
+            sent_at=min(each.arrival.sent_at or each.received_at for each in submissions),
+            backlog=any(each.arrival.backlog for each in submissions),
+        )
+        size = sum(each.size for each in submissions)
+        size += sum(size_of(table) for entry in entries for table in entry.posting.streams.values())
+        return _Passed(durable, size, [(each.receipt, each.received_at) for each in submissions])
+
+    async def _keep_writing(self) -> None:
+        while True:
+            await self.changed.until(lambda: self._unwritten)
+            await self._write_passed()
+
+    async def _write_passed(self) -> None:
+        group, self._unwritten = self._unwritten, []
+        commits = [passed.durable.commit for passed in group]
+        try:
+            self.written_bytes += await run_on(self.executors.log, partial(self.log.append, commits))
+        except OSError as error:
+            # After a failed sync the kernel may have dropped the pages, so a retry could succeed and still lose them.
+            raise UserError(
+                f"Stopped, because the log cannot be written: {error}. Nothing after commit {self.durable} was "
+                "acknowledged. Free some space or repair the disk, then start again."
+            ) from error
+        for passed in group:
+            self._acknowledge(passed)
+        self.changed.notify()
+
+    def _acknowledge(self, passed: _Passed) -> None:
+        commit, now = passed.durable.commit, self.clock.wall()
+        self.durable = commit.number
+        self.written_entries += len(commit.entries)
+        self._unwritten_bytes -= passed.size
+        self._unanswered -= len(commit.entries)
+        for follower in self.followers:
+            follower.offer(passed.durable)
+        for entry, (receipt, received_at) in zip(commit.entries, passed.receipts, strict=True):
+            self.latency.observe(now - received_at, len(entry.events))
+            if not receipt.done():
+                receipt.set_result((commit.number, entry))

@@ -1,0 +1,244 @@
+"""Delivery: brings one sink's outputs from their places up to the last durable commit, and keeps them there.
+
+Streams' records and windows' deletions come from the outbox, commit by commit. Windows' rows come from the engine,
+which knows only which rows changed since it was last asked. A window whose place is older than that gets every row.
+A publication shows all of these at one commit. Only a long catch-up publishes streams ahead of windows.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from postline.adapters.contract import Sink, WindowChange, Writer
+from postline.daemon.books import Books
+from postline.daemon.commit_loop import CommitLoop, Durable
+from postline.daemon.commits import size_of
+from postline.daemon.connection import Connection, State
+from postline.daemon.histogram import Histogram
+from postline.daemon.outbox import Outbox
+from postline.daemon.surroundings import Signal
+from postline.views.plan.program import Program
+from postline.views.plan.types import Column
+
+BACKLOG_PUBLISH_SECONDS = 1.0
+PROBE_SECONDS = 1.0
+DELETED_BYTES_MAX = 64 << 20
+CATCH_UP_BYTES = 16 << 20  # Of records, before a catch-up publishes them.
+
+
+class _Timing(NamedTuple):
+    commit: int
+    durable_at: float
+    sent_at: float
+    events: int
+
+
+class Delivery:
+    def __init__(
+        self, name: str, sink: Sink, program: Program, loop: CommitLoop, writer: Writer, restored_commit: int
+    ) -> None:
+        """The engine watches this sink's windows under `name`, and has done since `restored_commit`."""
+        self.name = name
+        self._changed = Signal()
+        self.connection = Connection(f"Sink {name}", self._changed)
+        self.delivered: int | None = None  # The commit that all outputs show, once known.
+        self.publications = 0
+        self.latency = Histogram()
+        self._sink, self._loop, self._writer = sink, loop, writer
+        self._outbox = Outbox(sink.outputs, loop, self._changed)
+        self._streams = [output for output in sink.outputs if not program[output].is_window]
+        self._windows = {
+            window: (_no_rows(program[window].key_columns), _no_rows(program[window].columns))
+            for window in sink.outputs
+            if program[window].is_window
+        }
+        self._watched_since = dict.fromkeys(self._windows, restored_commit)
+        self._behind_since: float | None = loop.clock.wall()
+        self._backlog = False
+        self._place_min = 0
+        # The rest is set anew with each connection.
+        self._places: dict[str, int] = {}
+        self._refills: set[str] = set()
+        self._deleted: dict[str, list[pa.Table]] = defaultdict(list)
+        self._deleted_bytes = 0
+        self._sent_bytes = 0  # Since the last publication.
+        self._undelivered: deque[_Timing] = deque()
+        self._published_at = 0.0
+
+    @property
+    def lag_seconds(self) -> float:
+        """How long the oldest commit that the sink does not show has been durable."""
+        return 0.0 if self._behind_since is None else max(0.0, self._loop.clock.wall() - self._behind_since)
+
+    @property
+    def is_stalled(self) -> bool:
+        return self._outbox.is_stalled
+
+    def offer(self, durable: Durable) -> None:
+        now = self._loop.clock.wall()
+        self._outbox.offer(durable)
+        self._backlog = durable.backlog
+        self._behind_since = self._behind_since or now
+        if self.connection.state is State.UP and not self._outbox.is_stalled:
+            self._undelivered.append(_Timing(durable.commit.number, now, durable.sent_at, durable.events))
+        self._changed.notify()
+
+    async def keep_up(self) -> None:
+        await self._outbox.keep_up()
+
+    def advance_places(self, commit: int) -> None:
+        """Have even a quiet sink record that it reached a snapshot's commit, to spare it a refill after a restart."""
+        self._place_min = commit
+        self._changed.notify()
+
+    async def flush(self) -> None:
+        """Wait until the sink shows the last durable commit, or fails."""
+        self._backlog = False
+        self.advance_places(self._loop.durable)
+        await self._changed.until(
+            lambda: (
+                self.connection.state in (State.DOWN, State.HALTED)
+                or (self.connection.state is State.UP and not self._has_work())
+            )
+        )
+
+    async def run(self) -> None:
+        await self.connection.maintain(self._serve, self._close)
+
+    async def _serve(self) -> None:
+        await self._connect()
+        while True:
+            if not await self._changed.within(PROBE_SECONDS, self._has_work):
+                with self._outbox.busy(0):
+                    await self._sink.probe()
+            else:
+                await self._send_backlog()
+                await self._publish()
+            self.connection.backoff.reset()
+
+    async def _connect(self) -> None:
+        places = await self._sink.connect(Writer(self._writer.log_id, self._writer.epoch, self._loop.durable))
+        self._places = dict.fromkeys(self._streams, 0) | {
+            output: places[output].commit for output in self._sink.outputs if output in places
+        }
+        self._refills = {
+            window
+            for window, since in self._watched_since.items()
+            if window not in places or places[window].partial or places[window].commit < since
+        }
+        self._outbox.open(min(self._places.values(), default=self._loop.durable))
+        self._published_at = self._loop.clock.steady()
+        self._note_delivered(0 if self._refills else self._outbox.taken)
+        self.connection.mark_up()
+
+    async def _close(self) -> None:
+        self._outbox.close()
+        self._deleted.clear()
+        self._undelivered.clear()
+        self._deleted_bytes = self._sent_bytes = 0
+        self._changed.notify()
+        await self._sink.close()
+
+    def _has_work(self) -> bool:
+        return bool(self._refills) or self.delivered != self._loop.durable or self._places_are_old()
+
+    def _places_are_old(self) -> bool:
+        return any(place < self._place_min for place in self._places.values())
+
+    async def _send_backlog(self) -> None:
+        """Put the publication off while the sources are far behind, so that a busy row is written once in a while."""
+        while self._backlog and (left := self._published_at + BACKLOG_PUBLISH_SECONDS - self._loop.clock.steady()) > 0:
+            if self._outbox.taken < self._loop.durable:
+                await self._send_step(self._loop.durable)
+            else:
+                await self._changed.within(left, lambda: self._outbox.taken < self._loop.durable or not self._backlog)
+
+    async def _publish(self) -> None:
+        commit = self._loop.durable
+        while self._outbox.is_catching_up and self._outbox.taken < commit:  # First, so that the rows are fresh.
+            await self._send_step(commit)
+        self._published_at = self._loop.clock.steady()
+        commit, rows = await self._take_rows()
+        while self._outbox.taken < commit:
+            await self._send_step(commit)
+        changes = self._take_changes(rows, self._refills)
+        if changes or self._sent_bytes or self._places_are_old():
+            await self._show(self._sink.outputs, changes)
+        self._refills.clear()
+        self._note_delivered(commit)
+
+    async def _take_rows(self) -> tuple[int, dict[str, pa.Table]]:
+        """A durable commit, and the rows that each window lacks as of it."""
+        if not self._windows:
+            return self._loop.durable, {}
+        commit, rows = await self._loop.read(self._read_rows)
+        for window in [window for window, table in rows.items() if table.num_rows or window in self._refills]:
+            self._watched_since[window] = commit
+            if window not in self._refills and self._places[window] == commit:
+                del rows[window]  # They changed only in the replay of a recovery.
+        return commit, rows
+
+    def _read_rows(self, books: Books) -> dict[str, pa.Table]:
+        changed = {window: books.engine.changed_rows(self.name, window) for window in self._windows}
+        return changed | {window: books.engine.rows(window) for window in self._refills}
+
+    async def _send_step(self, last: int) -> None:
+        """Take some commits from the outbox: send their records, and gather their deletions."""
+        records = defaultdict(list)
+        for outbound in await self._outbox.take(last):
+            for output, table in outbound.tables:
+                if output not in self._places or outbound.commit <= self._places[output]:
+                    continue
+                if output in self._windows:
+                    self._deleted[output].append(table)
+                    self._deleted_bytes += size_of(table)
+                else:
+                    records[output].append(table)
+        for stream, tables in records.items():
+            table = pa.concat_tables(tables)
+            with self._outbox.busy(table.num_rows):
+                await self._sink.send(stream, table)
+            self._sent_bytes += size_of(table)
+        if self._deleted_bytes > DELETED_BYTES_MAX:
+            # The windows keep their places, so that after a failure they still get the rows that go with these.
+            await self._show(self._streams, self._take_changes({}, refills=()))
+        elif self._outbox.is_catching_up and self._sent_bytes >= CATCH_UP_BYTES:
+            await self._show(self._streams, [])
+
+    def _take_changes(self, rows: Mapping[str, pa.Table], refills: Collection[str]) -> list[WindowChange]:
+        changes = []
+        for window, (no_keys, no_rows) in self._windows.items():
+            deleted, changed = self._deleted.pop(window, None), rows.get(window, no_rows)
+            if deleted or changed.num_rows or window in refills:
+                keys = pa.concat_tables(deleted) if deleted else no_keys
+                changes.append(WindowChange(window, keys, changed, window in refills))
+        self._deleted_bytes = 0
+        return changes
+
+    async def _show(self, outputs: Sequence[str], changes: Sequence[WindowChange]) -> None:
+        places = {output: max(self._places.get(output, 0), self._outbox.taken) for output in outputs}
+        with self._outbox.busy(sum(change.deleted.num_rows + change.rows.num_rows for change in changes)):
+            await self._sink.publish(places, changes)
+        self._places |= places
+        self._sent_bytes = 0
+        self.publications += 1
+        if not self._windows:
+            self._note_delivered(self._outbox.taken)
+
+    def _note_delivered(self, commit: int) -> None:
+        now = self._loop.clock.wall()
+        self.delivered = commit
+        while self._undelivered and self._undelivered[0].commit <= commit:
+            shown = self._undelivered.popleft()
+            self.latency.observe(now - shown.sent_at, shown.events)
+        if commit == self._loop.durable:
+            self._behind_since = None
+        elif self._undelivered and self._undelivered[0].commit == commit + 1:
+            self._behind_since = self._undelivered[0].durable_at
+        self._changed.notify()
+
+
+def _no_rows(columns: Sequence[Column]) -> pa.Table:
+    return pa.schema([column.arrow for column in columns]).empty_table()

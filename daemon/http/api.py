@@ -1,0 +1,159 @@
+"""The API's paths. Whatever takes time in proportion to a body runs off the event loop."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+
+import pyarrow as pa
+from aiohttp import web
+
+from postline.adapters.formats import encode
+from postline.daemon import metrics
+from postline.daemon.books import Books
+from postline.daemon.commit_loop import Stopping
+from postline.daemon.http.address import BODY_BYTES_MAX
+from postline.daemon.http.filters import Filter, apply_filter, parse_filter, whole_key
+from postline.daemon.http.posts import read_post
+from postline.daemon.http.server import Refusal, json_response
+from postline.daemon.register import PARKED_COLUMNS, REJECT_COLUMNS, as_text
+from postline.daemon.service import Service
+from postline.daemon.status import status_of
+from postline.daemon.surroundings import run_on
+from postline.views.events import ANSWERS
+from postline.views.faults import did_you_mean
+from postline.views.plan.program import Access, Element, Program
+from postline.views.plan.types import Column
+
+_RECOVERING = "It is still recovering."
+_REGISTER_ROWS_PER_PIECE = 512
+
+
+class Api:
+    def __init__(self, program: Program, background: Executor) -> None:
+        self.service: Service | None = None  # Until recovery ends.
+        self._program = program
+        self._background = background
+
+    def probes(self) -> list[web.RouteDef]:
+        return [web.get("/healthz", self._health), web.get("/readyz", self._ready), web.get("/metrics", self._metrics)]
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/v1/inputs/{name}", self._post),
+            web.get("/v1/views/{name}", self._view, allow_head=False),
+            web.get("/v1/rejects", self._rejects, allow_head=False),
+            web.get("/v1/parked", self._parked, allow_head=False),
+            web.get("/v1/status", self._status),
+            *self.probes(),
+        ]
+
+    async def _health(self, _: web.Request) -> web.Response:
+        return json_response({"alive": True})
+
+    async def _ready(self, _: web.Request) -> web.Response:
+        problems = self.service.obstacles() if self.service else [_RECOVERING]
+        return json_response({"ready": not problems, "problems": problems}, 503 if problems else 200)
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        return web.Response(body=await metrics.scrape(self.service), headers={"Content-Type": metrics.CONTENT_TYPE})
+
+    async def _status(self, _: web.Request) -> web.Response:
+        return json_response(await status_of(self._recovered()))
+
+    async def _post(self, request: web.Request) -> web.Response:
+        element, loop = self._input(request.match_info["name"]), self._recovered().loop
+        post = await run_on(self._background, partial(read_post, element, await _body(request)))
+        commit, answers = loop.durable, ANSWERS.empty_table()
+        if len(post.lines):
+            try:
+                commit, entry = await (await loop.submit(post.arrival))
+            except Stopping:
+                raise Refusal(503, "It is stopping. Nothing in this request was posted.") from None
+            answers = entry.answers
+        reply = partial(post.reply, commit, answers)
+        body = await run_on(self._background, reply) if answers.num_rows else reply()
+        return web.Response(body=body, content_type="application/json")
+
+    async def _view(self, request: web.Request) -> web.StreamResponse:
+        window = self._window(request.match_info["name"])
+        wanted = await self._filter(window.visible_columns, request)
+        key = whole_key(window, wanted)
+        commit, rows = await self._recovered().loop.read(
+            lambda books: books.engine.rows(window.name) if key is None else books.engine.find(window.name, key)
+        )
+
+        def pieces() -> Iterator[pa.Buffer]:
+            yield from encode.json_lines(window.visible_columns, apply_filter(rows, wanted))
+
+        return await self._json_lines(request, commit, pieces())
+
+    async def _rejects(self, request: web.Request) -> web.StreamResponse:
+        return await self._register(request, Books.rejects, REJECT_COLUMNS)
+
+    async def _parked(self, request: web.Request) -> web.StreamResponse:
+        return await self._register(request, Books.parked, PARKED_COLUMNS)
+
+    async def _register(
+        self, request: web.Request, reader: Callable[[Books], pa.Table], columns: Sequence[Column]
+    ) -> web.StreamResponse:
+        wanted = await self._filter([each for each in columns if not each.name.startswith("original")], request)
+        commit, filed = await self._recovered().loop.read(reader)
+
+        def pieces() -> Iterator[pa.Buffer]:
+            rows = apply_filter(filed, wanted)
+            for start in range(0, rows.num_rows, _REGISTER_ROWS_PER_PIECE):
+                yield from encode.json_lines(columns, as_text(rows.slice(start, _REGISTER_ROWS_PER_PIECE)))
+
+        return await self._json_lines(request, commit, pieces())
+
+    async def _filter(self, columns: Sequence[Column], request: web.Request) -> Filter:
+        return await run_on(self._background, partial(parse_filter, columns, request.query.items()))
+
+    async def _json_lines(self, request: web.Request, commit: int, pieces: Iterator[pa.Buffer]) -> web.StreamResponse:
+        headers = {"Content-Type": "application/x-ndjson", "Postline-Commit": str(commit)}
+        ready = await run_on(self._background, lambda: list(islice(pieces, 2)))
+        if len(ready) < 2:
+            return web.Response(body=b"".join(ready), headers=headers)
+        response = web.StreamResponse(headers=headers)
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            while ready:
+                await response.write(b"".join(ready))
+                ready = await run_on(self._background, lambda: list(islice(pieces, 1)))
+        return response
+
+    def _recovered(self) -> Service:
+        if self.service is None:
+            raise Refusal(503, _RECOVERING)
+        return self.service
+
+    def _input(self, name: str) -> Element:
+        names = [element.name for element in self._program.inputs]
+        if (element := self._program.find(name)) is None:
+            raise Refusal(404, f"There is no input {name}.{_hint(name, names, 'inputs')}")
+        if element.access is not Access.INPUT:
+            raise Refusal(400, f"{element.name} is not an INPUT, so nothing can be posted to it.")
+        return element
+
+    def _window(self, name: str) -> Element:
+        names = [each.name for each in self._program.elements if each.is_window and each.access is not Access.LOCAL]
+        if (element := self._program.find(name)) is None:
+            raise Refusal(404, f"There is no window or view {name}.{_hint(name, names, 'windows')}")
+        if element.access is Access.LOCAL:
+            raise Refusal(400, f"{element.name} is LOCAL, so it cannot be read.")
+        if not element.is_window:
+            raise Refusal(400, f"{element.name} is a stream, so it keeps no rows. Its records go to sinks.")
+        return element
+
+
+def _hint(name: str, names: Sequence[str], kind: str) -> str:
+    return did_you_mean(name, names) or (f" The {kind} are {', '.join(names)}." if names else "")
+
+
+async def _body(request: web.Request) -> bytes:
+    if (request.content_length or 0) <= BODY_BYTES_MAX:
+        with suppress(web.HTTPRequestEntityTooLarge):
+            return await request.read()
+    raise Refusal(413, f"A request's body may be {BODY_BYTES_MAX >> 20} MiB. `postline post` splits longer files.")

@@ -1,0 +1,48 @@
+"""A URL's `column=value` pairs. A row passes if each named column equals one of the values given for it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import pyarrow as pa
+
+from postline.adapters.formats.convert import from_text
+from postline.daemon.http.server import Refusal
+from postline.views.faults import did_you_mean
+from postline.views.plan.program import Element
+from postline.views.plan.types import Column
+
+Filter = Mapping[str, pa.Array]
+
+
+def parse_filter(columns: Sequence[Column], pairs: Iterable[tuple[str, str]]) -> Filter:
+    by_name = {column.name.lower(): column for column in columns}
+    texts = defaultdict(list)
+    for name, text in pairs:
+        if name.lower() not in by_name:
+            names = [column.name for column in columns]
+            hint = did_you_mean(name, names) or f" The columns are {', '.join(names)}."
+            raise Refusal(400, f"There is no column {name}.{hint}")
+        texts[by_name[name.lower()]].append(text)
+    wanted = {}
+    for column, each in texts.items():
+        try:
+            wanted[column.name] = from_text(column, each)
+        except ValueError as error:
+            raise Refusal(400, f"Cannot filter on {column.name}: {error}") from None
+    return wanted
+
+
+def whole_key(window: Element, wanted: Filter) -> pa.RecordBatch | None:
+    """The one key that can pass, if there is just one."""
+    names = [column.name for column in window.key_columns]
+    if names and all(len(wanted.get(name, ())) == 1 for name in names):
+        return pa.record_batch({name: wanted[name] for name in names})
+    return None
+
+
+def apply_filter(rows: pa.Table, wanted: Filter) -> pa.Table:
+    import pyarrow.compute as pc
+
+    for name, values in wanted.items():
+        rows = rows.filter(pc.is_in(rows[name], value_set=values))
+    return rows

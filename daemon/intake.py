@@ -1,0 +1,71 @@
+"""Intake: reads the adapters' sources into the commit loop.
+
+Events must not overtake reference data that already exists. So whenever a source of windows has yet to read them to
+their end, at the start or after a failure, the streams of every source wait. Posts over HTTP never do.
+"""
+
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+
+from postline.adapters.arrivals import Arrival
+from postline.adapters.contract import Source
+from postline.daemon.commit_loop import CommitLoop
+from postline.daemon.commits import Progress
+from postline.daemon.connection import Connection
+from postline.daemon.surroundings import Signal
+from postline.views.plan.program import Program
+
+
+class Intake:
+    def __init__(self, program: Program, sources: Mapping[str, Source], loop: CommitLoop, progress: Progress) -> None:
+        self.loop = loop
+        self.changed = Signal()
+        self.windows = {element.name for element in program.inputs if element.is_window}
+        self.feeds = [Feed(name, source, self, progress.get(name, {})) for name, source in sources.items()]
+
+    def awaited(self) -> list[str]:
+        """The sources whose windows are still to be read."""
+        return [feed.name for feed in self.feeds if feed.owes_windows]
+
+
+class Feed:
+    """One source's part in the intake."""
+
+    def __init__(self, name: str, source: Source, intake: Intake, progress: Mapping[str, int]) -> None:
+        self.name = name
+        self.source = source
+        self.connection = Connection(f"Source {name}", intake.changed)
+        self._intake = intake
+        self._progress = dict(progress)
+        self._has_windows = not intake.windows.isdisjoint(source.inputs)
+        self._has_streams = not intake.windows.issuperset(source.inputs)
+        self.owes_windows = self._has_windows
+
+    def held_by(self) -> list[str]:
+        """The other sources for whose windows this one's streams wait."""
+        return [name for name in self._intake.awaited() if name != self.name and self._has_streams]
+
+    async def run(self) -> None:
+        await self.connection.maintain(self._serve, self._close)
+
+    async def _serve(self) -> None:
+        await self.source.connect(dict(self._progress))
+        self.connection.mark_up()
+        await self._submit_all(self.source.read_windows())
+        self.owes_windows = False
+        self._intake.changed.notify()
+        await self._intake.changed.until(lambda: not self.held_by())
+        await self._submit_all(self.source.follow())
+
+    async def _submit_all(self, arrivals: AsyncGenerator[Arrival, None]) -> None:
+        async with aclosing(arrivals):
+            async for arrival in arrivals:
+                if not self._intake.windows.issuperset(arrival.parts):
+                    await self._intake.changed.until(lambda: not self.held_by())
+                await self._intake.loop.submit(arrival, self.name)
+                self._progress.update(arrival.progress)
+                self.connection.backoff.reset()
+
+    async def _close(self) -> None:
+        self.owes_windows = self._has_windows
+        await self.source.close()

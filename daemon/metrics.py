@@ -1,0 +1,116 @@
+"""Prometheus metrics. Nothing is counted for their sake: each scrape is drawn from a fresh Status."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from postline.daemon.histogram import Histogram
+from postline.daemon.service import Service
+from postline.daemon.status import SinkStatus, SourceStatus, Status, status_of
+from postline.views.events import Outcome
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_Samples = Iterable[tuple[Sequence[str], float | None]]
+
+
+class _Scrape(Collector):
+    def __init__(self, families: Iterable[Metric]) -> None:
+        self._families = list(families)
+
+    def collect(self) -> list[Metric]:
+        return self._families
+
+
+async def scrape(service: Service | None) -> bytes:
+    """The metrics as text. There is no service while the daemon recovers."""
+    status = await status_of(service) if service else None
+    families = [_family("ready", "1 if recovered and able to post.", [], [([], bool(status and status.ready))])]
+    if service and status:
+        families += [*_of_log(service, status), *_of_books(status), *_of_adapters(service, status)]
+    registry = CollectorRegistry()
+    registry.register(_Scrape(families))
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)
+
+
+def _of_log(service: Service, status: Status) -> Iterator[Metric]:
+    for name, meaning, value in [
+        ("commits_total", "The number of the last durable commit.", status.commit),
+        ("log_written_bytes_total", "Bytes added to the log since the start.", service.loop.written_bytes),
+        ("snapshot_commit", "The commit of the latest snapshot.", status.snapshot_commit),
+        ("snapshot_failures_total", "Snapshots that could not be written.", service.snapshotter.failures),
+    ]:
+        yield _family(name, meaning, [], [([], value)])
+    meaning = "For each event, the time from intake until its commit was durable."
+    yield _histograms("commit_latency_seconds", meaning, [], [([], service.loop.latency)])
+
+
+def _of_books(status: Status) -> Iterator[Metric]:
+    inputs, outcomes = status.inputs.items(), [outcome.name.lower() for outcome in Outcome]
+    events = [([name, outcome], getattr(each, outcome)) for name, each in inputs for outcome in outcomes]
+    yield _family("events_total", "Events, by their first answer.", ["input", "outcome"], events)
+    retries = [([name, "posted"], each.retries_posted) for name, each in inputs]
+    retries += [([name, "rejected"], each.retries_rejected) for name, each in inputs]
+    yield _family("retries_total", "Parked events, by what became of them.", ["input", "outcome"], retries)
+    yield from _of_fields(
+        "input",
+        status.inputs,
+        ignored_fields=("ignored_fields_total", "Fields that records had and their input does not declare."),
+        still_parked=("parked_events", "Events that are parked now."),
+        oldest_parked_seconds=("parked_oldest_age_seconds", "How long the oldest parked event has waited."),
+    )
+    yield from _of_fields(
+        "window",
+        status.windows,
+        rows=("window_rows", "Rows in a window."),
+        bytes=("window_bytes", "Memory that a window takes."),
+    )
+
+
+def _of_adapters(service: Service, status: Status) -> Iterator[Metric]:
+    yield from _of_connections("source", status.sources)
+    lags = [([name, input_], lag) for name, source in status.sources.items() for input_, lag in source.lag.items()]
+    yield _family("source_lag_records", "Records known to wait at a source.", ["source", "input"], lags)
+    yield from _of_connections("sink", status.sinks)
+    yield from _of_fields(
+        "sink",
+        status.sinks,
+        lag_commits=("sink_lag_commits", "Durable commits that a sink does not show yet."),
+        lag_seconds=("sink_lag_seconds", "How long the oldest commit that a sink does not show has been durable."),
+        publications=("sink_publications_total", "Publications that a sink has accepted."),
+    )
+    meaning = "For each event, the time from when the oldest in its commit was sent until a sink showed that commit."
+    latencies = [([delivery.name], delivery.latency) for delivery in service.deliveries]
+    yield _histograms("end_to_end_latency_seconds", meaning, ["sink"], latencies)
+
+
+def _of_connections(kind: str, connections: Mapping[str, SourceStatus | SinkStatus]) -> Iterator[Metric]:
+    for state, meaning in [("up", f"1 if a {kind} is at work."), ("halted", f"1 if a {kind} needs an operator.")]:
+        samples = [([name], each.state == state) for name, each in connections.items()]
+        yield _family(f"{kind}_{state}", meaning, [kind], samples)
+    yield from _of_fields(kind, connections, failures=(f"{kind}_failures_total", f"Failures of a {kind}."))
+
+
+def _of_fields(label: str, items: Mapping[str, object], **metrics: tuple[str, str]) -> Iterator[Metric]:
+    for field, (name, meaning) in metrics.items():
+        yield _family(name, meaning, [label], [([key], getattr(item, field)) for key, item in items.items()])
+
+
+def _family(name: str, meaning: str, labels: Sequence[str], samples: _Samples) -> Metric:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"postline_{name}", meaning, labels=labels)
+    for values, value in samples:
+        if value is not None:
+            family.add_metric(values, value)
+    return family
+
+
+def _histograms(
+    name: str, meaning: str, labels: Sequence[str], histograms: Iterable[tuple[Sequence[str], Histogram]]
+) -> Metric:
+    family = HistogramMetricFamily(f"postline_{name}", meaning, labels=labels)
+    for values, histogram in histograms:
+        family.add_metric(values, histogram.buckets(), histogram.total_seconds)
+    return family

@@ -1,0 +1,98 @@
+"""The service: recovered books, joined to their sources, sinks and snapshots by the commit loop."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+
+from postline.adapters.contract import Adapter, Writer
+from postline.daemon.books import Books
+from postline.daemon.commit_loop import CommitLoop
+from postline.daemon.connection import State
+from postline.daemon.delivery import Delivery
+from postline.daemon.intake import Intake
+from postline.daemon.snapshotting import Snapshotter
+from postline.daemon.storage.folder import DataFolder
+from postline.daemon.storage.recovery import Recovery
+from postline.daemon.surroundings import Clock, Executors
+from postline.views.engine import Engine
+from postline.views.plan.program import Program
+
+FLUSH_SECONDS_MAX = 5.0
+_logger = logging.getLogger(__name__)
+
+
+def new_books(program: Program, adapters: Mapping[str, Adapter]) -> Books:
+    """Compile an engine that watches the windows of each sink."""
+    watches = [
+        (name, output)
+        for name, adapter in adapters.items()
+        for output in (adapter.sink.outputs if adapter.sink else ())
+        if program[output].is_window
+    ]
+    return Books(program, Engine(program, watches=watches))
+
+
+class Service:
+    def __init__(
+        self,
+        books: Books,
+        adapters: Mapping[str, Adapter],
+        folder: DataFolder,
+        recovery: Recovery,
+        clock: Clock,
+        executors: Executors,
+    ) -> None:
+        self.program = books.program
+        self.writer = Writer(folder.log_id, folder.epoch, recovery.commit)
+        self.loop = CommitLoop(books, folder.log, clock, executors, recovery.commit, recovery.progress)
+        sources = {name: adapter.source for name, adapter in adapters.items() if adapter.source is not None}
+        self.intake = Intake(self.program, sources, self.loop, recovery.progress)
+        self.deliveries = [
+            Delivery(name, adapter.sink, self.program, self.loop, self.writer, recovery.snapshot_commit)
+            for name, adapter in adapters.items()
+            if adapter.sink is not None
+        ]
+        self.loop.followers += self.deliveries
+        self.snapshotter = Snapshotter(self.loop, folder.snapshots, recovery, self.deliveries)
+        self.is_stopping = False
+
+    def obstacles(self) -> list[str]:
+        """Why it is not ready. An adapter that is merely down is no reason, since posting goes on without it."""
+        connections = [each.connection for each in self.intake.feeds] + [each.connection for each in self.deliveries]
+        halts = [f"{each.title} has halted: {each.problem}" for each in connections if each.state is State.HALTED]
+        return ["It is stopping.", *halts] if self.is_stopping else halts
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Serve until told to stop. Then end intake, commit what was taken in, flush the sinks and take a snapshot."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                committing = tasks.create_task(self.loop.run())
+                snapshotting = tasks.create_task(self.snapshotter.run())
+                delivering = [tasks.create_task(delivery.run()) for delivery in self.deliveries]
+                feeding = [tasks.create_task(feed.run()) for feed in self.intake.feeds]
+                await stop.wait()
+                self.is_stopping = True
+                for task in feeding:
+                    task.cancel()
+                await self.loop.drain()
+                await self._flush()
+                for task in delivering:
+                    task.cancel()
+                self.snapshotter.finish()
+                await snapshotting
+                committing.cancel()
+        except BaseExceptionGroup as failures:
+            raise _first(failures) from None
+
+    async def _flush(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FLUSH_SECONDS_MAX):
+                await asyncio.gather(*(delivery.flush() for delivery in self.deliveries))
+        for delivery in self.deliveries:
+            if delivery.delivered != self.loop.durable:
+                _logger.warning("Sink %s is behind. It will catch up after the next start.", delivery.name)
+
+
+def _first(failure: BaseException) -> BaseException:
+    return _first(failure.exceptions[0]) if isinstance(failure, BaseExceptionGroup) else failure

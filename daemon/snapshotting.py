@@ -1,0 +1,62 @@
+"""When to take a snapshot: once the log since the last one outweighs the state several times, and at a clean stop."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+from postline.daemon.commit_loop import CommitLoop
+from postline.daemon.delivery import Delivery
+from postline.daemon.storage.recovery import Recovery
+from postline.daemon.storage.snapshots import Snapshot, Snapshots
+from postline.daemon.surroundings import run_on
+
+LOG_TO_STATE = 6
+LOG_BYTES_MIN = 512 << 20
+_BYTES_PER_ENTRY = 16 << 10  # A small entry takes longer to replay than its bytes suggest.
+_logger = logging.getLogger(__name__)
+
+
+class Snapshotter:
+    def __init__(self, loop: CommitLoop, store: Snapshots, recovery: Recovery, deliveries: Sequence[Delivery]) -> None:
+        self.commit = recovery.snapshot_commit
+        self.failures = 0
+        self._loop, self._store, self._deliveries = loop, store, deliveries
+        self._state_bytes = recovery.snapshot_bytes
+        self._weight_before = -_weight(recovery.replayed_bytes, recovery.replayed_entries)
+        self._is_finishing = False
+
+    async def run(self) -> None:
+        """Take snapshots as they fall due. After `finish`, take a last one and return."""
+        while True:
+            await self._loop.changed.until(lambda: self._is_finishing or self._is_due())
+            is_last = self._is_finishing
+            if self._loop.durable > self.commit:
+                await self._take()
+            if is_last:
+                return
+
+    def finish(self) -> None:
+        self._is_finishing = True
+        self._loop.changed.notify()
+
+    def _is_due(self) -> bool:
+        since = _weight(self._loop.written_bytes, self._loop.written_entries) - self._weight_before
+        return since >= max(LOG_BYTES_MIN, LOG_TO_STATE * self._state_bytes)
+
+    async def _take(self) -> None:
+        commit, (progress, tables) = await self._loop.read(lambda books: (self._loop.progress(), books.snapshot()))
+        self._weight_before = _weight(self._loop.written_bytes, self._loop.written_entries)
+        for delivery in self._deliveries:
+            delivery.advance_places(commit)
+        write = partial(self._store.write, Snapshot(commit, progress, tables))
+        try:
+            self._state_bytes = await run_on(self._loop.executors.background, write)
+        except OSError as error:
+            self.failures += 1
+            _logger.error("A snapshot failed, which loses nothing but makes the next start slower: %s", error)
+        else:
+            self.commit = commit
+
+
+def _weight(log_bytes: int, entries: int) -> int:
+    return log_bytes + entries * _BYTES_PER_ENTRY

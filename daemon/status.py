@@ -1,0 +1,116 @@
+"""How a service stands, at one commit. `/v1/status` shows this as it is, and the metrics are drawn from it."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from postline.daemon.books import Books
+from postline.daemon.delivery import Delivery
+from postline.daemon.intake import Feed
+from postline.daemon.service import Service
+from postline.views.events import Outcome
+
+
+class InputStatus(Struct):
+    """The four outcomes count first answers, so they add up to the events received."""
+
+    posted: int
+    duplicate: int
+    parked: int
+    rejected: int
+    retries_posted: int
+    retries_rejected: int
+    still_parked: int
+    oldest_parked_seconds: float
+    ignored_fields: int
+
+
+class WindowStatus(Struct):
+    rows: int
+    bytes: int
+
+
+class SourceStatus(Struct):
+    state: str
+    problem: str | None
+    failures: int
+    lag: Mapping[str, int]
+
+
+class SinkStatus(Struct):
+    state: str
+    problem: str | None
+    failures: int
+    commit: int | None
+    lag_commits: int | None
+    lag_seconds: float
+    publications: int
+
+
+class Status(Struct):
+    ready: bool
+    problems: list[str]
+    log_id: str
+    epoch: int
+    commit: int
+    snapshot_commit: int
+    inputs: dict[str, InputStatus]
+    windows: dict[str, WindowStatus]
+    sources: dict[str, SourceStatus]
+    sinks: dict[str, SinkStatus]
+
+
+async def status_of(service: Service) -> Status:
+    now = service.loop.clock.wall()
+    commit, (inputs, sizes) = await service.loop.read(lambda books: (_inputs(books, now), books.engine.window_sizes()))
+    problems = service.obstacles()
+    return Status(
+        ready=not problems,
+        problems=problems,
+        log_id=service.writer.log_id,
+        epoch=service.writer.epoch,
+        commit=commit,
+        snapshot_commit=service.snapshotter.commit,
+        inputs=inputs,
+        windows={name: WindowStatus(*size) for name, size in sizes.items()},
+        sources={feed.name: _source(feed) for feed in service.intake.feeds},
+        sinks={delivery.name: _sink(delivery, service.loop.durable) for delivery in service.deliveries},
+    )
+
+
+def _inputs(books: Books, now: float) -> dict[str, InputStatus]:
+    parked, inputs = books.parked_summary(), {}
+    for name, outcomes in books.outcomes.items():
+        count, oldest_us = parked.get(name, (0, 0))
+        inputs[name] = InputStatus(
+            posted=outcomes[Outcome.POSTED],
+            duplicate=outcomes[Outcome.DUPLICATE],
+            parked=outcomes[Outcome.PARKED],
+            rejected=outcomes[Outcome.REJECTED],
+            retries_posted=books.retries[name][Outcome.POSTED],
+            retries_rejected=books.retries[name][Outcome.REJECTED],
+            still_parked=count,
+            oldest_parked_seconds=round(max(0.0, now - oldest_us / 1e6), 3) if count else 0.0,
+            ignored_fields=books.ignored_fields[name],
+        )
+    return inputs
+
+
+def _source(feed: Feed) -> SourceStatus:
+    state, problem = feed.connection.state.value, feed.connection.problem
+    if state == "up" and (awaited := feed.held_by()):
+        state, problem = "waiting", f"Its streams wait until the windows of {', '.join(awaited)} have been read."
+    return SourceStatus(state, problem, feed.connection.failures, dict(feed.source.lag()))
+
+
+def _sink(delivery: Delivery, durable: int) -> SinkStatus:
+    connection, commit = delivery.connection, delivery.delivered
+    return SinkStatus(
+        state="stalled" if delivery.is_stalled else connection.state.value,
+        problem=connection.problem,
+        failures=connection.failures,
+        commit=commit,
+        lag_commits=None if commit is None else durable - commit,
+        lag_seconds=round(delivery.lag_seconds, 3),
+        publications=delivery.publications,
+    )

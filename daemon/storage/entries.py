@@ -1,0 +1,52 @@
+"""How an Entry is spelled as a frame: its notes, and its parts by name."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from postline.daemon.books import Entry
+from postline.daemon.register import EVIDENCE
+from postline.views.events import ANSWERS, Events, Posting
+
+_INPUT, _STREAM, _DELETED = "input/", "stream/", "deleted/"
+_EMPTY = {"answers": ANSWERS.empty_table(), "refusals": ANSWERS.empty_table(), "evidence": EVIDENCE.empty_table()}
+
+
+def notes_of(entry: Entry) -> dict[str, Any]:
+    ignored = {name: count for name, count in entry.ignored_fields.items() if count}
+    return {"time_us": entry.time_us, "first_event": entry.posting.first_event, "ignored_fields": ignored}
+
+
+def parts_of(entry: Entry) -> Iterator[tuple[str, pa.RecordBatch]]:
+    for name, records in entry.events.records.items():
+        yield _INPUT + name, records
+    if entry.events.order is not None:
+        yield "order", pa.record_batch({"input": entry.events.order})
+    tables = {
+        "answers": entry.posting.answers,
+        "refusals": entry.refusals,
+        "evidence": entry.evidence,
+        **{_STREAM + name: table for name, table in entry.posting.streams.items()},
+        **{_DELETED + name: table for name, table in entry.posting.deletions.items()},
+    }
+    for name, table in tables.items():
+        if table.num_rows:
+            yield from ((name, batch) for batch in table.to_batches())
+
+
+def outbound_parts(output: str) -> tuple[str, str]:
+    return _STREAM + output, _DELETED + output
+
+
+def is_replayed(part: str) -> bool:
+    return not part.startswith((_STREAM, _DELETED))
+
+
+def entry_from(notes: Mapping[str, Any], parts: Mapping[str, list[pa.RecordBatch]]) -> Entry:
+    """An entry as a replay needs it, without its streams and deletions."""
+    records = {name.removeprefix(_INPUT): batches[0] for name, batches in parts.items() if name.startswith(_INPUT)}
+    events = Events(records, parts["order"][0]["input"] if "order" in parts else None)
+    tables = {name: pa.Table.from_batches(parts[name]) if name in parts else none for name, none in _EMPTY.items()}
+    posting = Posting(notes["first_event"], tables["answers"], {}, {})
+    return Entry(notes["time_us"], events, posting, tables["refusals"], tables["evidence"], notes["ignored_fields"])

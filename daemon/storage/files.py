@@ -1,0 +1,65 @@
+"""What every file in the data folder has in common: a format version, a private mode and an atomic birth."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from postline.daemon.errors import UserError
+
+FORMAT = 1
+_UNFINISHED = ".unfinished"
+
+
+class Damaged(UserError):
+    def __init__(self, path: Path, how: str) -> None:
+        super().__init__(f"{path} is damaged: {how}. Restore it from a copy of the data folder.")
+        self.how = how
+
+
+def check_format(path: Path, version: int) -> None:
+    if version > FORMAT:
+        raise UserError(f"{path} has format {version}, and this Postline reads up to {FORMAT}. Run a newer release.")
+
+
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def creating(path: Path) -> Iterator[int]:
+    """A descriptor to write to. The file takes its name, durably, only if the block ends well."""
+    unfinished = path.with_name(path.name + _UNFINISHED)
+    descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    try:
+        yield descriptor
+        os.fsync(descriptor)
+        unfinished.replace(path)
+        sync_folder(path.parent)
+    finally:
+        os.close(descriptor)
+        unfinished.unlink(missing_ok=True)
+
+
+def numbered(folder: Path, suffix: str) -> dict[int, Path]:
+    """The files that are named after a commit, in order."""
+    return {int(path.stem): path for path in sorted(folder.glob("[0-9]" * 20 + suffix))}
+
+
+def numbered_path(folder: Path, commit: int, suffix: str) -> Path:
+    return folder / f"{commit:020d}{suffix}"
+
+
+def remove_unfinished(folder: Path) -> None:
+    for path in folder.glob("*" + _UNFINISHED):
+        path.unlink()

@@ -1,0 +1,98 @@
+"""A data folder: one log, of one program, written by one process at a time."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from postline.daemon.errors import UserError
+from postline.daemon.storage.files import FORMAT, Damaged, check_format, creating, make_folder, remove_unfinished
+from postline.daemon.storage.log import SegmentLog, create_segment
+from postline.daemon.storage.snapshots import Snapshots
+from postline.views.plan.program import Program
+
+_IDENTITY = "identity.json"
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class _Identity(_Versioned):
+    log_id: str
+    epoch: int  # Counts starts. While it is 0 the folder is still being laid out.
+    fingerprint: str
+    sources: dict[str, str]
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    log_id: str
+    epoch: int
+    log: SegmentLog
+    snapshots: Snapshots
+
+
+@contextmanager
+def open_folder(path: Path, program: Program) -> Iterator[DataFolder]:
+    """Lock the folder, creating it if need be, and begin a new epoch."""
+    make_folder(path)
+    with _locked(path):
+        identity = _identity(path, program)
+        for folder in (path / "log", path / "snapshots"):
+            make_folder(folder)
+            remove_unfinished(folder)
+        if identity.epoch == 0 and not any((path / "log").iterdir()):
+            create_segment(path / "log", identity.log_id, 1)
+        snapshots = Snapshots(path / "snapshots", identity.log_id)
+        with closing(SegmentLog(path / "log", identity.log_id, snapshots.last_commit)) as log:
+            identity.epoch += 1
+            _write_identity(path, identity)
+            yield DataFolder(identity.log_id, identity.epoch, log, snapshots)
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The lock is on the folder itself, so there is no lock file to go stale or be deleted."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                f"The data folder {path} is locked: another Postline is running on it. Stop that one, "
+                "or give this one its own folder with --data."
+            ) from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _identity(path: Path, program: Program) -> _Identity:
+    file = path / _IDENTITY
+    if not file.exists():
+        if any(path.glob("log/*")) or any(path.glob("snapshots/*")):
+            raise Damaged(file, "it is missing, though the folder holds a log")
+        sources = {Path(name).name: text for name, text in program.sources}
+        _write_identity(path, _Identity(FORMAT, os.urandom(16).hex(), 0, program.fingerprint, sources))
+    content = file.read_bytes()
+    try:
+        check_format(file, msgspec.json.decode(content, type=_Versioned).format)
+        identity = msgspec.json.decode(content, type=_Identity)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Damaged(file, str(error)) from None
+    if identity.fingerprint != program.fingerprint:
+        raise UserError(
+            f"The log in {path} was written by a different program, and this one could give its events other "
+            f"results. Go back to that program (its text is in {file}), or start a new log with --data."
+        )
+    return identity
+
+
+def _write_identity(path: Path, identity: _Identity) -> None:
+    with creating(path / _IDENTITY) as descriptor, open(descriptor, "wb", closefd=False) as file:
+        file.write(msgspec.json.format(msgspec.json.encode(identity)) + b"\n")

@@ -1,0 +1,187 @@
+"""The layout of log segments and snapshots: a heading, then frames.
+
+    heading   "POSTLINE", format, log id, marker, checksum
+    frame     marker, commit, synced, is last, length of metadata, its checksum, checksum of all these
+              metadata (msgpack): the caller's notes, each part's name, length and checksum, and any new schemas
+              parts: each one Arrow IPC record batch
+
+Checksums are CRC-32C. Each part has its own, so a reader pays only for those that it takes. A schema is written when
+its name is first used in a file. The marker is random, so no record can imitate a frame, and frames can be found
+again beyond damage. Nothing is compressed: LZ4 saves two fifths of the bytes, but triples the CPU time.
+"""
+
+import mmap
+import os
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgpack
+import pyarrow as pa
+from crc32c import crc32c
+
+from postline.daemon.storage.files import FORMAT, Damaged, check_format
+
+_MAGIC = b"POSTLINE"
+_HEADING = struct.Struct("<8sI16s8s")
+_PREFIX = struct.Struct("<8sQQ?II")
+_CHECKSUM = struct.Struct("<I")
+HEADING_BYTES = _HEADING.size + _CHECKSUM.size
+_PREFIX_BYTES = _PREFIX.size + _CHECKSUM.size
+_BUFFERS_PER_WRITE_MAX = 1024
+
+
+class _Prefix(NamedTuple):
+    marker: bytes
+    commit: int
+    synced: int
+    is_last: bool
+    metadata_bytes: int
+    metadata_checksum: int
+
+
+@dataclass(frozen=True)
+class Frame:
+    commit: int
+    is_last: bool  # Of its commit.
+    notes: Mapping[str, Any]
+    parts: Sequence[tuple[str, int, int]]
+    start: int  # Of the parts.
+    end: int
+
+
+def _sealed(data: bytes) -> bytes:
+    return data + _CHECKSUM.pack(crc32c(data))
+
+
+def _is_sealed(data: bytes, size: int) -> bool:
+    return len(data) == size and _sealed(data[: -_CHECKSUM.size]) == data
+
+
+def write_heading(descriptor: int, log_id: str) -> bytes:
+    """Begin a file, and return its marker."""
+    marker = os.urandom(8)
+    _write_all(descriptor, [_sealed(_HEADING.pack(_MAGIC, FORMAT, bytes.fromhex(log_id), marker))])
+    return marker
+
+
+def _write_all(descriptor: int, buffers: Sequence[bytes | pa.Buffer]) -> None:
+    done = 0
+    pending = list(buffers)
+    while done < len(pending):
+        written = os.writev(descriptor, pending[done : done + _BUFFERS_PER_WRITE_MAX])
+        while done < len(pending) and written >= len(pending[done]):
+            written -= len(pending[done])
+            done += 1
+        if written:
+            pending[done] = pending[done][written:]
+
+
+class FrameWriter:
+    def __init__(self, descriptor: int, marker: bytes) -> None:
+        self._descriptor = descriptor
+        self._marker = marker
+        self._schemas: dict[str, pa.Schema] = {}
+
+    def write(
+        self,
+        notes: Mapping[str, Any],
+        batches: Iterable[tuple[str, pa.RecordBatch]],
+        *,
+        commit: int,
+        synced: int,
+        is_last: bool,
+    ) -> int:
+        """Append a frame, and return its length. `synced` is the last commit known to be on disk."""
+        parts, bodies, schemas = [], [], {}
+        for name, batch in batches:
+            if name not in self._schemas or not self._schemas[name].equals(batch.schema):
+                self._schemas[name] = batch.schema
+                schemas[name] = batch.schema.serialize().to_pybytes()
+            bodies.append(body := batch.serialize())
+            parts.append((name, body.size, crc32c(body)))
+        metadata = msgpack.packb((notes, parts, schemas))
+        prefix = _sealed(_PREFIX.pack(self._marker, commit, synced, is_last, len(metadata), crc32c(metadata)))
+        _write_all(self._descriptor, [prefix, metadata, *bodies])
+        return len(prefix) + len(metadata) + sum(length for _, length, _ in parts)
+
+
+class FrameReader:
+    """Reads one file from its start. It may follow a writer, if asked only for frames that are already whole."""
+
+    def __init__(self, path: Path, log_id: str) -> None:
+        self._path = path
+        self._log_id = log_id
+        self._schemas: dict[str, pa.Schema] = {}
+        self.offset = HEADING_BYTES  # Of the next frame.
+
+    def __enter__(self) -> "FrameReader":
+        self._descriptor = os.open(self._path, os.O_RDONLY)
+        try:
+            self.marker = self._read_heading()
+        except BaseException:
+            os.close(self._descriptor)
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+
+    def __iter__(self) -> Iterator[Frame]:
+        while data := os.pread(self._descriptor, _PREFIX_BYTES, self.offset):
+            if not _is_sealed(data, _PREFIX_BYTES):
+                raise Damaged(self._path, f"no frame starts at byte {self.offset}")
+            prefix = _Prefix(*_PREFIX.unpack_from(data))
+            start = self.offset + _PREFIX_BYTES
+            notes, parts, schemas = msgpack.unpackb(self._read(start, prefix.metadata_bytes, prefix.metadata_checksum))
+            self._schemas |= {name: pa.ipc.read_schema(pa.py_buffer(schema)) for name, schema in schemas.items()}
+            start += prefix.metadata_bytes
+            self.offset = start + sum(length for _, length, _ in parts)
+            yield Frame(prefix.commit, prefix.is_last, notes, parts, start, self.offset)
+
+    def batches(self, frame: Frame, wanted: Callable[[str], bool]) -> dict[str, list[pa.RecordBatch]]:
+        """Some parts of the frame that was read last, by name."""
+        found = defaultdict(list)
+        for name, body in self._bodies(frame, wanted):
+            found[name].append(pa.ipc.read_record_batch(pa.py_buffer(body), self._schemas[name]))
+        return dict(found)
+
+    def verify(self, frame: Frame) -> None:
+        for _ in self._bodies(frame, lambda _: True):
+            pass
+
+    def last_synced(self, start: int) -> int:
+        """The latest commit that any readable frame from byte `start` on knew to be on disk."""
+        synced = 0
+        with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as content:
+            while (start := content.find(self.marker, start)) >= 0:
+                if _is_sealed(data := content[start : start + _PREFIX_BYTES], _PREFIX_BYTES):
+                    synced = max(synced, _Prefix(*_PREFIX.unpack_from(data)).synced)
+                start += 1
+        return synced
+
+    def _read_heading(self) -> bytes:
+        data = os.pread(self._descriptor, HEADING_BYTES, 0)
+        if not (data.startswith(_MAGIC) and _is_sealed(data, HEADING_BYTES)):
+            raise Damaged(self._path, "its heading is unreadable")
+        _, version, log_id, marker = _HEADING.unpack_from(data)
+        check_format(self._path, version)
+        if log_id.hex() != self._log_id:
+            raise Damaged(self._path, f"it belongs to log {log_id.hex()}, not {self._log_id}")
+        return bytes(marker)
+
+    def _bodies(self, frame: Frame, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
+        start = frame.start
+        for name, length, checksum in frame.parts:
+            if wanted(name):
+                yield name, self._read(start, length, checksum)
+            start += length
+
+    def _read(self, start: int, length: int, checksum: int) -> bytes:
+        data = os.pread(self._descriptor, length, start)
+        if len(data) != length or crc32c(data) != checksum:
+            raise Damaged(self._path, f"the {length} bytes from byte {start} fail their checksum")
+        return data

@@ -1,0 +1,76 @@
+"""Snapshots: the whole state at one durable commit. They only shorten recovery, so any of them may be lost."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from postline.daemon.commits import Progress
+from postline.daemon.storage.files import Damaged, creating, numbered, numbered_path
+from postline.daemon.storage.frames import FrameReader, FrameWriter, write_heading
+
+_SUFFIX = ".snapshot"
+_FRAME_ROWS_MAX = 1 << 16
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    commit: int
+    progress: Progress
+    tables: Mapping[str, pa.Table]
+
+
+class Snapshots:
+    def __init__(self, folder: Path, log_id: str) -> None:
+        self._folder = folder
+        self._log_id = log_id
+
+    @property
+    def last_commit(self) -> int:
+        return max(numbered(self._folder, _SUFFIX), default=0)
+
+    def write(self, snapshot: Snapshot) -> int:
+        """Add a snapshot, thin out older ones, and return its size in bytes."""
+        commit, size = snapshot.commit, 0
+        with creating(numbered_path(self._folder, commit, _SUFFIX)) as descriptor:
+            writer = FrameWriter(descriptor, write_heading(descriptor, self._log_id))
+            for name, table in snapshot.tables.items():
+                for batch in table.to_batches(_FRAME_ROWS_MAX) or [pa.RecordBatch.from_pylist([], table.schema)]:
+                    size += writer.write({}, [(name, batch)], commit=commit, synced=commit, is_last=False)
+            writer.write({"progress": snapshot.progress}, [], commit=commit, synced=commit, is_last=True)
+        paths = numbered(self._folder, _SUFFIX)
+        for old in paths.keys() - worth_keeping(paths):
+            paths[old].unlink()
+        return size
+
+    def latest(self) -> tuple[Snapshot, int] | None:
+        """The newest snapshot that is sound, with its size in bytes. Damaged ones are set aside."""
+        for path in reversed(numbered(self._folder, _SUFFIX).values()):
+            try:
+                return self._read(path), path.stat().st_size
+            except Damaged as damage:
+                _logger.warning("%s is damaged: %s. Recovering from an earlier point.", path, damage.how)
+                path.replace(path.with_suffix(".damaged"))
+        return None
+
+    def _read(self, path: Path) -> Snapshot:
+        batches: dict[str, list[pa.RecordBatch]] = defaultdict(list)
+        with FrameReader(path, self._log_id) as reader:
+            for frame in reader:
+                if frame.is_last:
+                    tables = {name: pa.Table.from_batches(each) for name, each in batches.items()}
+                    return Snapshot(frame.commit, frame.notes["progress"], tables)
+                for name, more in reader.batches(frame, lambda _: True).items():
+                    batches[name] += more
+        raise Damaged(path, "it ends early")
+
+
+def worth_keeping(commits: Collection[int]) -> set[int]:
+    """The newest two, and the oldest of those whose ages in commits share a power of four."""
+    newest_first = sorted(commits, reverse=True)
+    oldest_by_age = {(newest_first[0] - commit).bit_length() // 2: commit for commit in newest_first}
+    return {*newest_first[:2], *oldest_by_age.values()}
