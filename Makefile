@@ -1,0 +1,71 @@
+# Every target sets up what it needs, starting with the virtual environment.
+
+PYTHON ?= python3
+COMPOSE ?= docker compose
+PROMTOOL ?= promtool
+
+BIN := .venv/bin
+ACCEPTANCE := ../shared/acceptance
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+# $(call unless,COMMAND,PACKAGE) names the Debian package if the command fails.
+unless = $(shell $(1) >/dev/null 2>&1 || echo $(2))
+
+.PHONY: demo test lint types pytest acceptance bench soak check-deploy servers
+.NOTPARALLEL:
+
+demo: .venv/runtime-installed
+	@$(BIN)/postline demo $(ARGS)
+
+test: lint types pytest acceptance
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# The source folders install under `postline`, which mypy can only learn from their paths.
+types: .venv/dev-installed
+	@mkdir -p build/typing/postline
+	@for name in views adapters daemon; do ln -sfn ../../../$$name build/typing/postline/$$name; done
+	$(BIN)/mypy
+
+pytest: .venv/dev-installed servers
+	$(BIN)/pytest $(ARGS)
+
+acceptance: .venv/runtime-installed
+ifneq ($(wildcard $(ACCEPTANCE)/run.py)$(filter true,$(CI)),)
+	POSTLINE="$(CURDIR)/$(BIN)/postline" $(BIN)/python -B $(ACCEPTANCE)/run.py $(ACCEPTANCE)/cases/posting
+else
+	@echo "There is no $(ACCEPTANCE), so its cases were not run."
+endif
+
+bench: .venv/dev-installed servers
+	$(BIN)/python -m benchmarks.bench $(ARGS)
+
+soak: .venv/dev-installed servers
+	$(BIN)/python -m tests.soak $(ARGS)
+
+check-deploy:
+	$(COMPOSE) config --quiet
+	$(PROMTOOL) check config deploy/prometheus/prometheus.yml
+	$(PROMTOOL) test rules deploy/prometheus/alerts.test.yml
+
+servers:
+	@bash .ci/install-debian-packages $(call unless,command -v redis-server,redis-server) \
+		$(call unless,command -v java,default-jre-headless) $(call unless,command -v mvn,maven) \
+		$(call unless,command -v git,git)
+
+$(BIN)/pip:
+	@bash .ci/install-debian-packages $(call unless,$(PYTHON) -c 'import ensurepip',python3-venv)
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Postline needs Python 3.11 or later: set PYTHON.")'
+	$(PYTHON) -m venv .venv
+
+.venv/runtime-installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Postline into .venv"
+	@$(INSTALL) --editable .
+	@touch $@
+
+.venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Postline and its development tools into .venv"
+	@$(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/runtime-installed
