@@ -29,10 +29,10 @@ class Text:
     @staticmethod
     def within(data: Span, start: Int, length: Int) -> Text:
         """Long text is not copied, so `data` must outlast the event."""
-        content, first = data.part(start, length), Span.scratch(INLINE_BYTES)
+        content = data.part(start, length)
         with either(data.holds(start, INLINE_BYTES), likely=True) as (room, at_the_end):
             with room:
-                first.write(0, data.part(start, INLINE_BYTES))
+                first = data.part(start, INLINE_BYTES)
                 prefix, rest = Var(first.load(0, 32)), Var(first.load(4))
             with at_the_end:
                 last = Span.scratch(INLINE_BYTES)
@@ -55,17 +55,16 @@ class Text:
         """The content of text that is long."""
         return Span(Address.from_int(self.tail), self.length)
 
-    @property
-    def inline_bytes(self) -> Span:
-        """The content of text that is not long, padded to a fixed length."""
-        words = Span.scratch(16)
-        words.set(0, self.head)
-        words.set(1, self.tail)
-        return words.part(4, INLINE_BYTES)
+    def store_inline(self, target: Span) -> None:
+        """Write the content of text that is not long, padded to INLINE_BYTES."""
+        target.store(0, (self.head >> 32).unsigned(32))
+        target.store(4, self.tail)
 
     @property
     def bytes(self) -> Span:
-        return Span(select(self.is_long, self.long_bytes.address, self.inline_bytes.address), self.length)
+        inline = Span.scratch(INLINE_BYTES)
+        self.store_inline(inline)
+        return Span(select(self.is_long, self.long_bytes.address, inline.address), self.length)
 
     def equals(self, other: Text) -> Bool:
         alike = self.head == other.head

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import threading
+from array import array
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, wraps
 from typing import Any, ParamSpec
@@ -36,12 +37,12 @@ def _host() -> tuple[Any, str, str]:
 
 
 class Module:
-    """Functions that are compiled together, and the cells that they share with Python."""
+    """Functions that are compiled together."""
 
-    def __init__(self) -> None:
+    def __init__(self, cells: Cells | None = None) -> None:
         self.ir = ir.Module()
         self.routines: dict[Hashable, ir.Function] = {}
-        self.cells: Any = []
+        self.cells = cells or Cells()
         self._engine: Any = None
 
     def define(self, name: str, arguments: Sequence[object], body: Callable[..., Int | None]) -> ir.Function:
@@ -81,7 +82,6 @@ class Module:
             passes.getModulePassManager().run(code, passes)
             self._engine = binding.create_mcjit_compiler(code, machine)
             self._engine.finalize_object()
-        self.cells = (ctypes.c_int64 * len(self.cells))(*self.cells)
         self.ir, self.routines = None, {}
 
     def address_of(self, name: str) -> int:
@@ -97,21 +97,21 @@ class Entry:
         if self._function is None:
             self._function = _ENTRY(self._module.address_of(self._name))
         packed = Packed(arguments)
-        return self._function(self._module.cells, packed.address, packed.size)
+        return self._function(self._module.cells.words.buffer_info()[0], packed.address, packed.size)
 
 
 class Kernel:
-    """A function on its own, compiled when first needed. It keeps no state, so threads can share it."""
+    """A function that Python calls, compiled when first needed. Threads can share one that has no cells."""
 
-    def __init__(self, body: Body) -> None:
-        self._body = body
+    def __init__(self, body: Body, cells: Cells | None = None) -> None:
+        self._body, self._cells = body, cells
         self._entry: Entry | None = None
 
     def compile(self) -> Entry:
         if self._entry is None:
             with _compiling:
                 if self._entry is None:
-                    module = Module()
+                    module = Module(self._cells)
                     entry = module.entry(self._body)
                     module.compile()
                     self._entry = entry
@@ -121,16 +121,23 @@ class Kernel:
         return self.compile()(*arguments)
 
 
+class Cells:
+    """The numbers that some kernels share with each other and with Python."""
+
+    def __init__(self) -> None:
+        self.words = array("q")
+
+
 class Cell:
     """A number that outlives a call. Compiled code uses `value`, and Python uses `held`."""
 
-    def __init__(self, module: Module, initial: int = 0) -> None:
-        self._module, self._index = module, len(module.cells)
-        module.cells.append(initial)
+    def __init__(self, cells: Cells, initial: int = 0) -> None:
+        self._cells, self._index = cells, len(cells.words)
+        cells.words.append(initial)
 
     def _place(self) -> Span:
-        if current().module is not self._module:
-            raise TypeError("a cell is reached only from its own module")
+        if current().module.cells is not self._cells:
+            raise TypeError("this kernel was not given the cell")
         return Span(Address(current().ir.args[0]) + 8 * self._index, 8)
 
     @property
@@ -143,15 +150,17 @@ class Cell:
 
     @property
     def held(self) -> int:
-        return int(self._module.cells[self._index])
+        return self._cells.words[self._index]
 
     @held.setter
     def held(self, number: int) -> None:
-        self._module.cells[self._index] = number
+        self._cells.words[self._index] = number
 
 
 def _staged(arguments: Sequence[object]) -> list[ir.Value]:
-    values = [part for item in arguments for part in ((item.address, item.length) if isinstance(item, Span) else [item])]
+    values = [
+        part for item in arguments for part in ((item.address, item.length) if isinstance(item, Span) else [item])
+    ]
     return [value.ir for value in values if isinstance(value, Value)]
 
 

@@ -1,0 +1,143 @@
+"""A compiled program and its state. Events go in and changes come out, as Arrow; one thread at a time may call it.
+
+The state is a function of the events and their order alone, never of how they were cut into batches.
+"""
+
+import secrets
+from collections.abc import Collection, Mapping, Sequence
+
+import pyarrow as pa
+
+from postline.views.events import ANSWERS, Events, Posting, record_schema
+from postline.views.faults import Fault, ProgramError
+from postline.views.operators.dataflow import Dataflow
+from postline.views.operators.posting_pass import PostingPass
+from postline.views.operators.window import GroupedWindow
+from postline.views.plan.program import Access, Program
+from postline.views.runtime.buffer import Arena
+from postline.views.runtime.rows import Rows
+from postline.views.runtime.transfer import Copier, load
+
+_NO_ANSWERS = ANSWERS.empty_table()
+_PARKED = pa.schema([("event", pa.int64()), ("input", pa.string()), ("reason", pa.string())])
+_COUNTERS = "counters"
+
+
+class Engine:
+    def __init__(
+        self,
+        program: Program,
+        *,
+        outputs: Collection[str] | None = None,
+        watches: Sequence[tuple[str, str]] = (),
+        capacity: int = 1024,
+        seed: int | None = None,
+    ) -> None:
+        """Compile a program.
+
+        `outputs` limits the streams and deletions in a Posting. `watches` are the (watcher, window) pairs that
+        `changed_rows` serves. `capacity` is the rows that each structure starts with, and `seed` that of the hashes.
+        """
+        self.program, self.next_event = program, 0
+        readable = [
+            e for e in program.elements if e.access is Access.OUTPUT or (e.is_window and e.access is Access.INPUT)
+        ]
+        emitted = [element.name for element in readable if outputs is None or element.name in outputs]
+        arena = Arena(capacity, secrets.randbits(63) if seed is None else seed)
+        self._dataflow = Dataflow(arena, program, emitted)
+        self._windows = self._dataflow.windows
+        self._marks = {(watcher, name): self._windows[name].table.add_marks() for watcher, name in watches}
+        self._pass = PostingPass(self._dataflow)
+        self._schemas = {element.name: record_schema(element) for element in program.inputs}
+        self._readers = {name: Copier(w.table, w.element.columns, w.show) for name, w in self._windows.items()}
+        self._parked = {
+            source.element.name: Copier(rows, rows.layout.columns[:2], lambda record, _: record.read()[:2])
+            for source in self._pass.inputs
+            if (rows := source.parked)
+        }
+        self._state = self._name_state()
+        self._savers = {name: Copier(rows, rows.layout.columns) for name, rows in self._state.items()}
+        self._pass.kernel.compile()
+        self._begin()
+
+    def _name_state(self) -> dict[str, Rows]:
+        state: dict[str, Rows] = {f"window.{name}": window.table for name, window in self._windows.items()}
+        for source in self._pass.inputs:
+            for kind, rows in (("ids", source.ids), ("parked", source.parked)):
+                if rows:
+                    state[f"{kind}.{source.element.name}"] = rows
+        return {name.lower(): rows for name, rows in state.items()} | {"waits": self._pass.waits}
+
+    def _begin(self) -> None:
+        for window in self._windows.values():
+            if isinstance(window, GroupedWindow) and not window.element.key and (why := self._pass.begin(window)):
+                cure = "Guard the division with NULLIF."
+                raise ProgramError([Fault(self.program.sources[0][0], 1, 1, f"Before any event, {why}. {cure}")])
+
+    def post(self, events: Events) -> Posting:
+        """One pass, which releases the GIL."""
+        for name, records in events.records.items():
+            if not records.schema.equals(self._schemas[name]):
+                raise TypeError(f"records for {name} have the schema {records.schema}")
+        first_event = self.next_event
+        self._pass.post(events, first_event)
+        self.next_event += len(events)
+        for rows in self._state.values():
+            rows.compact()
+        streams: dict[str, pa.Table] = {}
+        deletions: dict[str, pa.Table] = {}
+        for name, outbox in self._dataflow.outboxes.items():
+            if (table := outbox.take()) is not None:
+                (deletions if name in self._windows else streams)[name] = table
+        answers = self._pass.answers.take()
+        return Posting(first_event, _NO_ANSWERS if answers is None else answers, streams, deletions)
+
+    def rows(self, window: str) -> pa.Table:
+        """A copy of every row, hidden columns included."""
+        return self._readers[window].every()
+
+    def find(self, window: str, keys: pa.RecordBatch) -> pa.Table:
+        """The rows that have these whole keys, which are in the window's key columns."""
+        return self._readers[window].found(keys)
+
+    def changed_rows(self, watcher: str, window: str) -> pa.Table:
+        """The present rows that have changed since this watcher last asked, or since a restore, each once."""
+        return self._readers[window].marked(self._marks[watcher, window])
+
+    def parked(self) -> pa.Table:
+        """The event, input and reason of each event that is still parked, in order of arrival."""
+        tables = [_PARKED.empty_table()]
+        for name, copier in self._parked.items():
+            events, reasons = copier.every().columns
+            tables.append(pa.table([events, pa.repeat(name, len(events)), reasons], schema=_PARKED))
+        return pa.concat_tables(tables).sort_by("event")
+
+    def parked_summary(self) -> dict[str, tuple[int, int]]:
+        """For each input that has parked events, their count and the number of the oldest."""
+        summary = {}
+        for name, copier in self._parked.items():
+            if len(events := copier.every().column(0)):
+                import pyarrow.compute  # Slow to load, and most runs park nothing.
+
+                summary[name] = len(events), pyarrow.compute.min(events).as_py()
+        return summary
+
+    def window_sizes(self) -> dict[str, tuple[int, int]]:
+        """The rows and bytes that each stored window holds."""
+        return {name: (window.table.count.held, window.table.size_bytes) for name, window in self._windows.items()}
+
+    def lookup_counts(self) -> list[tuple[str, str, int, int]]:
+        """For each lookup: its view, its window, and how often it has found a row and has not."""
+        steps = self._dataflow.lookups.values()
+        return [(step.owner, step.window.element.name, step.found.held, step.missed.held) for step in steps]
+
+    def snapshot(self) -> dict[str, pa.Table]:
+        """The whole state, as logical rows."""
+        tables = {name: copier.every() for name, copier in self._savers.items()}
+        return tables | {_COUNTERS: pa.table({"next_event": [self.next_event]})}
+
+    def restore(self, tables: Mapping[str, pa.Table]) -> None:
+        """Load a snapshot, before any event is posted."""
+        for name, rows in self._state.items():
+            load(rows, tables[name])
+        self.next_event = tables[_COUNTERS]["next_event"][0].as_py()

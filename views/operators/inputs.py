@@ -1,0 +1,147 @@
+"""Where events enter: each gets one verdict, which is filed with its id and, if it parks, with the event itself.
+
+Filing can need room too. It asks for all of it before changing anything, so that FULL leaves no trace.
+"""
+
+from postline.views.events import Op
+from postline.views.operators.answers import RETRY, Answers
+from postline.views.operators.dataflow import Dataflow
+from postline.views.operators.ids import Ids
+from postline.views.operators.transaction import Transaction
+from postline.views.operators.waits import Waits
+from postline.views.operators.window import refuse_null
+from postline.views.plan.program import Element
+from postline.views.plan.types import BIGINT, TEXT, Column
+from postline.views.runtime.arrays import Array
+from postline.views.runtime.buffer import FULL, OK, PARKED, attempt
+from postline.views.runtime.datum import Datum, Row
+from postline.views.runtime.rows import KeyedRows
+from postline.views.staging import FALSE, Arguments, Bool, Int, Span, Var, any_of, either, give, routine, select, when
+
+
+class Input:
+    """`arrive` and `retry` give FULL or OK."""
+
+    ids: Ids | None = None
+    parked: KeyedRows | None = None
+
+    def __init__(self, dataflow: Dataflow, waits: Waits, answers: Answers, element: Element) -> None:
+        self.element, self.number = element, dataflow.program.inputs.index(element)
+        self._dataflow, self._waits, self._answers = dataflow, waits, answers
+        self.transaction = Transaction(dataflow, waits, element)
+
+    def _read(self, records: Span, index: Int) -> tuple[Row, list[Array]]:
+        """A record's values, and the arrays that follow them."""
+        arguments = Arguments(records)
+        row = [Array(arguments).datum(index, column.type).canonical() for column in self.element.columns]
+        return row, [Array(arguments) for _ in range(1 + self.element.is_window)]
+
+    def _answer(self, event: Int, index: Int | int, status: Int, repeat: Bool = FALSE) -> Int:
+        return self._answers.give(event, Int.of(self.number), Int.of(index), status, repeat)
+
+    def arrive(self, records: Span, index: Int, event: Int) -> Int:
+        raise NotImplementedError
+
+
+class WindowInput(Input):
+    @routine
+    def arrive(self, records: Span, index: Int, event: Int) -> Int:
+        self.transaction.begin()
+        status = self._post(records, index, event)
+        self.transaction.end(status)
+        with when((status == OK) | (status == FULL), likely=True):
+            give(status)
+        return self._answer(event, index, status)
+
+    @routine
+    def _post(self, records: Span, index: Int, event: Int) -> Int:
+        row, (ops, given) = self._read(records, index)
+        op = ops.item(index, 1).byte(0)
+        with when(op == Op.REFUSED, likely=False):
+            give(OK)
+        self._dataflow.windows[self.element.name].apply(row, op, given.item(index, len(row)))
+        return self.transaction.run(event)
+
+
+class StreamInput(Input):
+    def __init__(self, dataflow: Dataflow, waits: Waits, answers: Answers, element: Element) -> None:
+        super().__init__(dataflow, waits, answers, element)
+        self._spool = dataflow.spools[element.name]  # Its first row is the event's record.
+        if element.key:
+            self.ids = Ids(dataflow.arena, dataflow.reason, element)
+        if self.transaction.can_park:
+            columns = [Column("_event", BIGINT, nullable=False), Column("_reason", TEXT, nullable=False)]
+            self.parked = KeyedRows(dataflow.arena, [*columns, *element.columns], [0])
+
+    @routine
+    def arrive(self, records: Span, index: Int, event: Int) -> Int:
+        row, (ops,) = self._read(records, index)
+        with when(ops.item(index, 1).byte(0) == Op.REFUSED, likely=False):
+            give(OK)
+        with when(
+            any_of(v.null for c, v in zip(self.element.columns, row, strict=True) if not c.nullable), likely=False
+        ):
+            give(self._answer(event, index, self._name_the_null(records, index)))
+        row = [v if c.nullable else v.not_null() for c, v in zip(self.element.columns, row, strict=True)]
+        if self.ids:
+            with when((seen := self.ids.find(self.ids.id_of(row))) != 0):
+                give(self._answer(event, index, *self.ids.recall(seen, row)))
+            self.ids.reserve(self.ids.id_of(row))
+        status = Var(self._run(row, event))
+        with when((status.value != OK) & (status.value != FULL), likely=False):
+            status.value = select(self._file(event, index, status.value) == FULL, Int.of(FULL), status.value)
+        self.transaction.end(status.value)
+        with when(status.value == FULL, likely=False):
+            give(FULL)
+        if self.ids:
+            self.ids.remember(row, status.value)
+        return Int.of(OK)
+
+    @routine
+    def _name_the_null(self, records: Span, index: Int) -> None:
+        for column, value in zip(self.element.columns, self._read(records, index)[0], strict=True):
+            refuse_null(self._dataflow.reason, self.element, column, value)
+
+    def _run(self, row: Row, event: Int) -> Int:
+        self._dataflow.pass_on(self.element.name, row)
+        self.transaction.begin()
+        return self.transaction.run(event)
+
+    @routine
+    def _file(self, event: Int, index: Int, status: Int) -> None:
+        """Answer an event that did not post, and park it if it must wait."""
+        if self.parked:
+            with when(status == PARKED):
+                values = [Datum.of_int(event), self._dataflow.reason.text(), *self._spool.at(0).read()]
+                self.parked.reserve(values)
+                self._waits.reserve([], self._dataflow.awaited.count.value)
+                attempt(self._answer(event, index, status))
+                self.parked.put(values)
+                self._waits.file(self._dataflow.awaited, event, Int.of(self.number))
+                give(OK)
+        attempt(self._answer(event, index, status))
+
+    @routine
+    def retry(self, parked: KeyedRows, event: Int) -> Int:
+        filed = parked.find([Datum.of_int(event)])
+        status = self._run(parked.at(filed).read()[2:], event)
+        status = select(self._file_again(parked, filed, event, status) == FULL, Int.of(FULL), status)
+        self.transaction.end(status)
+        return select(status == FULL, status, Int.of(OK))
+
+    @routine
+    def _file_again(self, parked: KeyedRows, filed: Int, event: Int, status: Int) -> None:
+        with when(status == FULL):
+            give(FULL)
+        with either(status == PARKED) as (waits_on, ends):
+            with waits_on:
+                self._waits.reserve([], self._dataflow.awaited.count.value)
+                parked.at(filed).update(1, self._dataflow.reason.text())
+                self._waits.forget(event)
+                self._waits.file(self._dataflow.awaited, event, Int.of(self.number))
+            with ends:
+                attempt(self._answer(event, RETRY, status))
+                self._waits.forget(event)
+                if self.ids:
+                    self.ids.revise(self._spool.at(0).read(), status)
+                parked.remove(filed)

@@ -1,0 +1,68 @@
+"""Fetches the rows that coming events will need into the cache, while earlier ones post.
+
+It covers each table whose key an input's record holds unchanged: first the index slot, and some events later the row
+that the slot names. It changes no result.
+"""
+
+from collections.abc import Iterator
+
+from postline.views.operators.dataflow import Dataflow
+from postline.views.operators.inputs import Input
+from postline.views.plan.lineage import Paths, copied
+from postline.views.runtime.arrays import Array
+from postline.views.runtime.buffer import Buffer
+from postline.views.runtime.rows import KeyedRows
+from postline.views.staging import Arguments, Int, Span, count, routine, when
+
+STRIDE = 16  # Events at a time.
+_CACHED_BYTES = 64 << 10  # A table whose index is no larger is in the cache anyway.
+
+
+class Prefetcher:
+    def __init__(self, dataflow: Dataflow, source: Input) -> None:
+        self._element, self._ids = source.element, source.ids
+        self._probes = [probe for probe in dict.fromkeys(_probes(dataflow, source)) if self._serves(*probe)]
+        self._hashes = Buffer(dataflow.arena, 8 * STRIDE * len(self._probes))
+
+    def _serves(self, rows: KeyedRows, columns: tuple[int | None, ...]) -> bool:
+        types = [None if column is None else self._element.columns[column].type for column in columns]
+        return bool(columns) and types == [rows.layout.columns[column].type for column in rows.key]
+
+    def look_ahead(self, records: Span, index: Int, total: Int) -> None:
+        if self._probes:
+            with when(index & (STRIDE - 1) == 0):
+                self._fetch(records, index, total)
+
+    @routine
+    def _fetch(self, records: Span, index: Int, total: Int) -> None:
+        arguments = Arguments(records)
+        arrays = [Array(arguments) for _ in self._element.columns]
+        for number, (rows, columns) in enumerate(self._probes):
+            hashes = self._hashes.span.part(8 * STRIDE * number, 8 * STRIDE)
+            with when(rows.index.capacity_bytes > _CACHED_BYTES):
+                if rows is not self._ids:  # Most ids are new.
+                    with count(STRIDE) as n:
+                        rows.prefetch(rows.index.guess(hashes.get(n)))
+                with count((total - index - 2 * STRIDE).min(STRIDE)) as n:
+                    key = [
+                        arrays[column].datum(index + 2 * STRIDE + n, self._element.columns[column].type, nullable=False)
+                        for column in columns
+                        if column is not None
+                    ]
+                    hashes.set(n, hashed := rows.hash(key))
+                    rows.index.prefetch(hashed)
+
+
+def _probes(dataflow: Dataflow, source: Input) -> Iterator[tuple[KeyedRows, tuple[int | None, ...]]]:
+    start, paths = source.element, Paths(dataflow.program, source.element)
+    if start.is_window:
+        yield dataflow.windows[start.name].table, start.key
+    if source.ids:
+        yield source.ids, start.key
+    for (_, select, lookup), step in dataflow.lookups.items():
+        for path in () if lookup.as_of else paths.to(select.source):
+            yield step.window.table, tuple(copied(value, path) for _, value in lookup.keys)
+    for window in dataflow.windows.values():
+        if grouping := window.element.grouping:
+            for path in paths.through_selects(window.element):
+                yield window.table, tuple(copied(key, path) for key in grouping.keys)

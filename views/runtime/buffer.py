@@ -1,0 +1,100 @@
+"""Growable memory. Compiled code never allocates: it gives FULL, Python grows the buffer, and the call is repeated.
+
+A staged function that can fail gives a status: OK, FULL, PARKED or a reject's Code.
+"""
+
+import mmap
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+import pyarrow as pa
+
+from postline.views.staging import Address, Arguments, Cell, Cells, Int, Kernel, Packed, Span, give, when
+
+OK, FULL, PARKED = 0, -1, -2
+HUGE_PAGE_BYTES = 2 << 20
+
+
+def attempt(status: Int) -> None:
+    """Pass a failure on to the caller."""
+    with when(status != OK, likely=False):
+        give(status)
+
+
+class Arena:
+    """The memory of one engine. `capacity` is the number of rows that its structures start with."""
+
+    def __init__(self, capacity: int, seed: int) -> None:
+        self.capacity = capacity
+        self.cells = Cells()
+        self.buffers: list[Buffer] = []
+        self.seed = self.cell(seed)
+        self.full_buffer, self.wanted_bytes = self.cell(), self.cell()
+
+    def cell(self, initial: int = 0) -> Cell:
+        return Cell(self.cells, initial)
+
+    def kernel(self, body: Callable[[Arguments], Int | None]) -> Kernel:
+        return Kernel(body, self.cells)
+
+    def run(self, kernel: Kernel, *arguments: int | pa.Buffer | bytes | Packed | None) -> int:
+        """Call until there has been room. The kernel must take up its work where it left off."""
+        while (status := kernel(*arguments)) == FULL:
+            self.buffers[self.full_buffer.held].make_room(self.wanted_bytes.held)
+        return status
+
+
+class Buffer:
+    """Bytes that start as zeros. An owner that must do more than grow it passes its own `make_room`."""
+
+    def __init__(self, arena: Arena, capacity: int, make_room: Callable[[int], None] | None = None) -> None:
+        self._arena, self._number = arena, len(arena.buffers)
+        self._address, self.capacity = arena.cell(), arena.cell()
+        self.make_room = make_room or self.grow
+        arena.buffers.append(self)
+        self.replace(capacity)
+
+    @property
+    def span(self) -> Span:
+        return Span(Address.from_int(self._address.value), self.capacity.value)
+
+    def require(self, size: Int) -> None:
+        """Give FULL unless it has this many bytes."""
+        with when(size > self.capacity.value, likely=False):
+            self.give_full(size)
+
+    def give_full(self, wanted_bytes: Int) -> None:
+        self._arena.full_buffer.value = Int.of(self._number)
+        self._arena.wanted_bytes.value = wanted_bytes
+        give(FULL)
+
+    def grow(self, wanted_bytes: int) -> None:
+        capacity = max(wanted_bytes, 2 * self.capacity.held)
+        if sys.platform == "linux":
+            self.memory.resize(_whole_pages(capacity))  # Moves page tables, not bytes.
+            self._adopt(self.memory, capacity)
+        else:
+            content = self.memory
+            self.replace(capacity)
+            self.memory.write(content)
+
+    def replace(self, capacity: int) -> None:
+        """Start again with zeros."""
+        self._adopt(mmap.mmap(-1, _whole_pages(capacity), flags=mmap.MAP_PRIVATE), capacity)
+
+    def _adopt(self, memory: mmap.mmap, capacity: int) -> None:
+        if sys.platform == "linux" and capacity >= HUGE_PAGE_BYTES:
+            with suppress(OSError):  # A kernel may be built without them.
+                memory.madvise(mmap.MADV_HUGEPAGE)
+        self.memory: mmap.mmap = memory
+        self._address.held, self.capacity.held = pa.py_buffer(memory).address, capacity
+
+    def view(self) -> pa.Buffer:
+        """For a kernel. It keeps this memory alive, and must be dropped before the buffer grows."""
+        return pa.py_buffer(self.memory).slice(0, self.capacity.held)
+
+
+def _whole_pages(size: int) -> int:
+    page = HUGE_PAGE_BYTES if size >= HUGE_PAGE_BYTES else mmap.PAGESIZE
+    return max(-(-size // page), 1) * page

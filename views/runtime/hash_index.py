@@ -1,0 +1,105 @@
+"""From a hash to row numbers, by linear probing.
+
+A slot is zero, or holds the top half of a hash over a row number. Slots lie in the order of their hashes, so growing
+the index reads no row and writes in sequence.
+"""
+
+from collections.abc import Callable
+
+from postline.views.runtime.buffer import Arena, Buffer
+from postline.views.staging import Arguments, Bool, Int, Kernel, Span, Var, count, loop, routine, select, when
+
+_ROW = 0xFFFFFFFF
+
+
+def _home(slots: Span, hashed: Int) -> Int:
+    return ((hashed >> 32) * (slots.length >> 3)) >> 32
+
+
+def _after(slots: Span, position: Int) -> Int:
+    return (position + 1) & ((slots.length >> 3) - 1)
+
+
+def _place(slots: Span, entry: Int) -> None:
+    position = Var(_home(slots, entry))
+    with loop() as probing:
+        probing.leave(slots.get(position.value) == 0)
+        position.value = _after(slots, position.value)
+    slots.set(position.value, entry)
+
+
+class HashIndex:
+    def __init__(self, arena: Arena) -> None:
+        self._buffer = Buffer(arena, 8 << arena.capacity.bit_length(), self._grow)
+
+    @property
+    def size_bytes(self) -> int:
+        return self._buffer.capacity.held
+
+    @property
+    def capacity_bytes(self) -> Int:
+        return self._buffer.capacity.value
+
+    def find(self, hashed: Int, is_wanted: Callable[[Int], Bool]) -> Int:
+        """The row, or 0."""
+        slots = self._buffer.span
+        position, row = Var(_home(slots, hashed)), Var(Int.of(0))
+        with loop() as probing:
+            entry = slots.get(position.value)
+            row.value = entry & _ROW
+            probing.leave(entry == 0)
+            with when((entry ^ hashed) >> 32 == 0):
+                probing.leave(is_wanted(row.value), likely=True)
+            position.value = _after(slots, position.value)
+        return row.value
+
+    def reserve(self, rows: Int) -> None:
+        self._buffer.require(rows * 13)  # Eight bytes a slot, and at most 8 slots in 13 taken.
+
+    def add(self, hashed: Int, row: Int) -> None:
+        _place(self._buffer.span, hashed & ~_ROW | row)
+
+    @routine
+    def remove(self, hashed: Int, row: Int) -> None:
+        """Later entries of the run move back into the gap, so no tombstone is left."""
+        slots = self._buffer.span
+        gap = Var(_home(slots, hashed))
+        with loop() as probing:
+            probing.leave(slots.get(gap.value) & _ROW == row)
+            gap.value = _after(slots, gap.value)
+        position, mask = Var(gap.value), (slots.length >> 3) - 1
+        with loop() as shifting:
+            position.value = _after(slots, position.value)
+            entry = slots.get(position.value)
+            shifting.leave(entry == 0)
+            with when((position.value - _home(slots, entry)) & mask >= (position.value - gap.value) & mask):
+                slots.set(gap.value, entry)
+                gap.value = position.value
+        slots.set(gap.value, Int.of(0))
+
+    def prefetch(self, hashed: Int) -> None:
+        offset = _home(self._buffer.span, hashed) << 3
+        self._buffer.span.prefetch(offset)
+        self._buffer.span.prefetch(offset + 24)
+
+    def guess(self, hashed: Int) -> Int:
+        """The row that `find` would most likely give, without a branch."""
+        slots = self._buffer.span
+        position, row = _home(slots, hashed), Int.of(0)
+        for _ in range(4):
+            entry = slots.get(position)
+            row = select((entry ^ hashed) >> 32 == 0, entry & _ROW, row)
+            position = _after(slots, position)
+        return row
+
+    def _grow(self, wanted_bytes: int) -> None:
+        old = self._buffer.view()
+        self._buffer.replace(1 << (wanted_bytes - 1).bit_length())
+        _refill(old, self._buffer.view())
+
+
+@Kernel
+def _refill(arguments: Arguments) -> None:
+    old, new = arguments.span(), arguments.span()
+    with count(old.length >> 3) as position, when(old.get(position) != 0):
+        _place(new, old.get(position))

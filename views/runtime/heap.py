@@ -1,0 +1,62 @@
+"""Where one table keeps its long text. Text is appended during a pass, and the garbage is dropped between passes."""
+
+from array import array
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from postline.views.runtime.buffer import Arena, Buffer
+from postline.views.runtime.text import Text
+from postline.views.staging import Arguments, Int, Kernel, Var, count, select, when
+
+
+class Heap:
+    def __init__(self, arena: Arena) -> None:
+        self._buffer = Buffer(arena, arena.capacity)
+        self.size = arena.cell()
+        self._size_when_compact = 0
+
+    def reserve(self, texts: Sequence[Text]) -> None:
+        if texts:
+            self._buffer.require(sum((select(text.is_long, text.length, Int.of(0)) for text in texts), self.size.value))
+
+    def keep(self, text: Text) -> Text:
+        """The text as it is stored."""
+        tail = Var(text.tail)
+        with when(text.is_long):
+            tail.value = self.size.value
+            self._buffer.require(tail.value + text.length)
+            self._buffer.span.write(tail.value, text.long_bytes)
+            self.size.value += text.length
+        return Text(text.head, tail.value)
+
+    def fetch(self, stored: Text) -> Text:
+        tail = Var(stored.tail)
+        with when(stored.is_long):
+            tail.value = self._buffer.span.part(stored.tail, stored.length).address.as_int()
+        return Text(stored.head, tail.value)
+
+    def compact(self, rows: Buffer, row_count: int, width: int, text_offsets: Sequence[int]) -> None:
+        """Copy out the text of the live rows, whose first byte is 1, once enough has been added to pay for it."""
+        if self.size.held <= 2 * self._size_when_compact + row_count * width // 4 + 4096:
+            return
+        old = self._buffer.view()
+        self._buffer.replace(old.size)
+        offsets = pa.py_buffer(array("q", text_offsets))
+        self.size.held = _compact(old, self._buffer.view(), rows.view(), row_count, width, offsets)
+        self._size_when_compact = self.size.held
+
+
+@Kernel
+def _compact(arguments: Arguments) -> Int:
+    old, new, rows = arguments.span(), arguments.span(), arguments.span()
+    row_count, width, offsets = arguments.integer(), arguments.integer(), arguments.span()
+    size = Var(Int.of(0))
+    with count(row_count) as row, when(rows.byte(row * width) == 1), count(offsets.length >> 3) as column:
+        words = rows.part(row * width + offsets.get(column), 16)
+        text = Text(words.get(0), words.get(1))
+        with when(text.is_long):
+            new.write(size.value, old.part(text.tail, text.length))
+            words.set(1, size.value)
+            size.value += text.length
+    return size.value

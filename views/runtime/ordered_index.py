@@ -1,0 +1,85 @@
+"""Rows in order: a forest of treaps, whose owner keeps the roots.
+
+Row r's two children are links 2r and 2r + 1, and its priority is a hash of r, so a row costs eight bytes. Row 0 has
+no children, so link 0 serves to hold the root while a tree is changed.
+"""
+
+from collections.abc import Callable
+
+from postline.views.runtime.buffer import Arena, Buffer
+from postline.views.runtime.hashing import mix
+from postline.views.staging import Bool, Int, Var, loop, routine, select
+
+
+class OrderedIndex:
+    def __init__(self, arena: Arena, precedes: Callable[[Int, Int], Bool]) -> None:
+        """`precedes` must put any two rows of a tree in a strict order."""
+        self._arena, self.precedes = arena, precedes
+        self._links = Buffer(arena, 8 * arena.capacity)
+
+    def reserve(self, top: Int) -> None:
+        """Make sure of room for the rows below this number."""
+        self._links.require(top << 3)
+
+    def _link(self, position: Int | int) -> Int:
+        return self._links.span.get(position, 32).unsigned(64)
+
+    def _set_link(self, position: Int | int, row: Int | int) -> None:
+        self._links.span.set(position, Int.of(row).unsigned(32))
+
+    def _outranks(self, row: Int, other: Int) -> Bool:
+        seed = self._arena.seed.value
+        return mix(mix(seed, row), seed) > mix(mix(seed, other), seed)
+
+    @routine
+    def insert(self, root: Int, row: Int) -> Int:
+        """Gives the new root."""
+        self._set_link(0, root)
+        position, node = Var(Int.of(0)), Var(root)
+        with loop() as descending:
+            descending.leave((node.value == 0) | self._outranks(row, node.value))
+            position.value = 2 * node.value + self.precedes(node.value, row).as_int()
+            node.value = self._link(position.value)
+        self._set_link(position.value, row)
+        left, right = Var(2 * row), Var(2 * row + 1)
+        with loop() as splitting:
+            splitting.leave(node.value == 0)
+            goes_left = self.precedes(node.value, row)
+            self._set_link(select(goes_left, left.value, right.value), node.value)
+            inner = 2 * node.value + goes_left.as_int()
+            left.value, right.value = select(goes_left, inner, left.value), select(goes_left, right.value, inner)
+            node.value = self._link(inner)
+        self._set_link(left.value, 0)
+        self._set_link(right.value, 0)
+        return self._link(0)
+
+    @routine
+    def remove(self, root: Int, row: Int) -> Int:
+        """Gives the new root."""
+        self._set_link(0, root)
+        position = Var(Int.of(0))
+        with loop() as descending:
+            node = self._link(position.value)
+            descending.leave(node == row)
+            position.value = 2 * node + self.precedes(node, row).as_int()
+        left, right = Var(self._link(2 * row)), Var(self._link(2 * row + 1))
+        with loop() as merging:
+            merging.leave((left.value == 0) | (right.value == 0))
+            left_rises = self._outranks(left.value, right.value)
+            risen = select(left_rises, left.value, right.value)
+            self._set_link(position.value, risen)
+            position.value = 2 * risen + left_rises.as_int()
+            inner = self._link(position.value)
+            left.value, right.value = select(left_rises, inner, left.value), select(left_rises, right.value, inner)
+        self._set_link(position.value, left.value | right.value)
+        return self._link(0)
+
+    def search(self, root: Int, holds: Callable[[Int], Bool], *, last: bool = False) -> Int:
+        """The first row for which something holds, or 0. It must hold for all later rows too. `last` mirrors this."""
+        node, best = Var(root), Var(Int.of(0))
+        with loop() as descending:
+            descending.leave(node.value == 0)
+            held = holds(node.value)
+            best.value = select(held, node.value, best.value)
+            node.value = self._link(2 * node.value + (held if last else ~held).as_int())
+        return best.value

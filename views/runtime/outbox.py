@@ -1,0 +1,105 @@
+"""Rows on their way out of compiled code, written straight into Arrow's layout."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import pyarrow as pa
+
+from postline.views.plan.types import BOOLEAN, TEXT, Column
+from postline.views.runtime.buffer import Arena, Buffer
+from postline.views.runtime.datum import Row
+from postline.views.runtime.text import INLINE_BYTES, Text
+from postline.views.staging import Span, either, ensure, when
+
+CHUNK_BYTES = 4 << 20
+
+
+def _item_bytes(column: Column) -> int:
+    return 4 if column.type == TEXT else max(int(column.type.arrow.bit_width) // 8, 1)
+
+
+class Outbox:
+    """One buffer is divided among the columns, and text has its own. When one is full, its rows leave as a chunk.
+
+    Setting `count` back takes rows back, so long as Python has not been called on in between.
+    """
+
+    def __init__(self, arena: Arena, columns: Sequence[Column]) -> None:
+        self._columns = tuple(columns)
+        self.schema = pa.schema([column.arrow for column in columns])
+        self._starts: list[int] = []  # In bytes a row. A nullable column's validity lies just before its values.
+        self._row_bytes = 0
+        for column in columns:
+            self._starts.append(self._row_bytes + column.nullable)
+            self._row_bytes = self._starts[-1] + _item_bytes(column)
+        self.count, self._stride = arena.cell(), arena.cell(arena.capacity + 1)  # Text has one offset more than rows.
+        self._fixed = Buffer(arena, self._stride.held * self._row_bytes, self._widen)
+        self._texts = {
+            index: Buffer(arena, arena.capacity, partial(self._lengthen, index))
+            for index, column in enumerate(columns)
+            if column.type == TEXT
+        }
+        self._chunks: list[pa.RecordBatch] = []
+
+    def append(self, row: Row) -> None:
+        """May give FULL, and then adds nothing."""
+        at, stride, fixed = self.count.value, self._stride.value, self._fixed.span
+        with when(at + 1 >= stride, likely=False):
+            self._fixed.give_full(stride)
+        for index, (column, datum) in enumerate(zip(self._columns, row, strict=True)):
+            start, datum = stride * self._starts[index], datum.canonical()
+            if column.nullable:
+                fixed.set_bit(((start - stride) << 3) + at, ~datum.null)
+            if column.type == TEXT:
+                self._append_text(self._texts[index], fixed.part(start + (at << 2), 8), datum.text)
+            elif column.type == BOOLEAN:
+                fixed.set_bit((start << 3) + at, datum.is_true)
+            else:
+                fixed.store(start + at * _item_bytes(column), datum.number.signed(8 * _item_bytes(column)))
+        self.count.value = at + 1
+
+    @staticmethod
+    def _append_text(data: Buffer, offsets: Span, text: Text) -> None:
+        start = offsets.get(0, 32).unsigned(64)
+        end = start + text.length
+        data.require(end + INLINE_BYTES)
+        with either(text.is_long) as (long, short):
+            with long:
+                ensure(end < 1 << 31)
+                data.span.write(start, text.long_bytes)
+            with short:
+                text.store_inline(data.span.part(start, INLINE_BYTES))
+        offsets.set(1, end.signed(32))
+
+    def take(self) -> pa.Table | None:
+        """The rows added since last time, if there are any."""
+        self._cut_chunk()
+        chunks, self._chunks = self._chunks, []
+        return pa.Table.from_batches(chunks) if chunks else None
+
+    def _cut_chunk(self) -> bool:
+        rows, self.count.held = self.count.held, 0
+        if rows:
+            arrays = [self._array(index, rows) for index in range(len(self._columns))]
+            self._chunks.append(pa.RecordBatch.from_arrays(arrays, schema=self.schema))
+        return rows > 0
+
+    def _array(self, index: int, rows: int) -> pa.Array:
+        column, stride, fixed = self._columns[index], self._stride.held, self._fixed.memory
+        start, bitmap_bytes = stride * self._starts[index], (rows + 7) // 8
+        size = bitmap_bytes if column.type == BOOLEAN else (rows + (column.type == TEXT)) * _item_bytes(column)
+        parts = [fixed[start - stride : start - stride + bitmap_bytes] if column.nullable else None]
+        parts.append(values := fixed[start : start + size])
+        if column.type == TEXT:
+            parts.append(self._texts[index].memory[: int.from_bytes(values[-4:], "little")])
+        buffers = [None if part is None else pa.py_buffer(part) for part in parts]
+        return pa.Array.from_buffers(self.schema.types[index], rows, buffers)
+
+    def _widen(self, _wanted: int) -> None:
+        if not self._cut_chunk() or self._fixed.capacity.held < CHUNK_BYTES:
+            self._stride.held *= 4
+            self._fixed.replace(self._stride.held * self._row_bytes)
+
+    def _lengthen(self, index: int, wanted_bytes: int) -> None:
+        if not self._cut_chunk() or wanted_bytes < CHUNK_BYTES:
+            self._texts[index].replace(4 * wanted_bytes)

@@ -1,0 +1,134 @@
+"""Rows that outlast an event, by number. Row 0 is all zeros and stands for none; freed numbers are used again.
+
+Adding comes in two steps, so that a caller can finish refusing before it starts changing: `reserve` may give FULL,
+and after it adding cannot.
+"""
+
+from collections.abc import Sequence
+
+from postline.views.plan.types import TEXT, Column
+from postline.views.runtime.buffer import Arena, Buffer
+from postline.views.runtime.datum import Row, same_rows
+from postline.views.runtime.hash_index import HashIndex
+from postline.views.runtime.hashing import hash_row
+from postline.views.runtime.heap import Heap
+from postline.views.runtime.layout import Layout, Record
+from postline.views.staging import Bool, Int, Var, either, ensure
+
+ROWS_MAX = 1 << 31
+VACANT, LIVE, FREE = 0, 1, 2  # A row's state. One that is vacant holds only its key, for the rest of an event.
+_NEXT_FREE = 1  # Where a free row names the next one, just after its state.
+
+
+def is_live(record: Record) -> Bool:
+    return record["state"] == LIVE
+
+
+class Rows:
+    def __init__(self, arena: Arena, columns: Sequence[Column], **slot_bits: int) -> None:
+        self.arena = arena
+        self.layout = Layout(columns, state=8, **slot_bits)
+        self.heap = Heap(arena)
+        self._buffer = Buffer(arena, arena.capacity * self.layout.width)
+        self.top, self.count, self._free = arena.cell(1), arena.cell(), arena.cell()
+        self._text_offsets = self.layout.text_offsets
+
+    def at(self, row: Int) -> Record:
+        width = self.layout.width
+        return Record(self.layout, self._buffer.span.part(row * width, width), self.heap)
+
+    def reserve(self, values: Row, rows: Int | int = 1) -> None:
+        """Make sure of room for more rows, and for the text among these values."""
+        ensure(self.top.value + rows < ROWS_MAX)
+        self._buffer.require((self.top.value + rows) * self.layout.width)
+        self.heap.reserve([datum.canonical().text for datum in values if datum.type == TEXT])
+
+    def allocate(self) -> Int:
+        """A row of zeros, which is vacant."""
+        row = Var(self._free.value)
+        with either(row.value == 0) as (fresh, reused):
+            with fresh:
+                row.value = self.top.value
+                self.top.value += 1
+            with reused:
+                span = self.at(row.value).span
+                self._free.value = span.load(_NEXT_FREE, 32).unsigned(64)
+                span.fill()
+        self.count.value += 1
+        return row.value
+
+    def put(self, values: Row) -> Int:
+        """Add a whole, live row."""
+        row = self.allocate()
+        record = self.at(row)
+        record.write(values)
+        record["state"] = LIVE
+        return row
+
+    def remove(self, row: Int) -> None:
+        record = self.at(row)
+        record["state"] = FREE
+        record.span.store(_NEXT_FREE, self._free.value.unsigned(32))
+        self._free.value = row
+        self.count.value -= 1
+
+    def prefetch(self, row: Int) -> None:
+        width = self.layout.width
+        for offset in (*range(0, min(width - 1, 256), 64), width - 1):
+            self._buffer.span.prefetch(row * width + offset)
+
+    def compact(self) -> None:
+        if self._text_offsets:
+            self.heap.compact(self._buffer, self.top.held, self.layout.width, self._text_offsets)
+
+    @property
+    def size_bytes(self) -> int:
+        return self.top.held * self.layout.width + self.heap.size.held
+
+
+class KeyedRows(Rows):
+    """Rows with a hash index on some columns. Keys must be canonical."""
+
+    def __init__(self, arena: Arena, columns: Sequence[Column], key: Sequence[int], **slot_bits: int) -> None:
+        super().__init__(arena, columns, **slot_bits)
+        self.key = tuple(key)
+        self.index = HashIndex(arena)
+
+    def key_of(self, record: Record) -> Row:
+        return [record.get(column) for column in self.key]
+
+    def hash(self, key: Row) -> Int:
+        return hash_row(self.arena.seed.value, key)
+
+    def find(self, key: Row) -> Int:
+        return self.index.find(self.hash(key), lambda row: same_rows(self.key_of(self.at(row)), key))
+
+    def reserve(self, values: Row, rows: Int | int = 1) -> None:
+        super().reserve(values, rows)
+        self.index.reserve(self.count.value + rows)
+
+    def add(self, key: Row) -> Int:
+        """A row with only its key set, which is vacant."""
+        row = self.allocate()
+        record = self.at(row)
+        for column, datum in zip(self.key, key, strict=True):
+            record.set(column, datum)
+        self.index.add(self.hash(key), row)
+        return row
+
+    def put(self, values: Row) -> Int:
+        row = self.add([values[column].canonical() for column in self.key])
+        record = self.at(row)
+        for column, datum in enumerate(values):
+            if column not in self.key:
+                record.set(column, datum)
+        record["state"] = LIVE
+        return row
+
+    def remove(self, row: Int) -> None:
+        self.index.remove(self.hash(self.key_of(self.at(row))), row)
+        super().remove(row)
+
+    @property
+    def size_bytes(self) -> int:
+        return super().size_bytes + self.index.size_bytes

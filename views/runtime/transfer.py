@@ -1,0 +1,114 @@
+"""Copies between stored rows and Arrow: for readers, for sinks and for snapshots. Each compiles when first used."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from postline.views.plan.types import Column
+from postline.views.runtime.arrays import Array, pack_arrays
+from postline.views.runtime.buffer import Buffer, attempt
+from postline.views.runtime.datum import Row
+from postline.views.runtime.layout import Record
+from postline.views.runtime.outbox import Outbox
+from postline.views.runtime.rows import KeyedRows, Rows, is_live
+from postline.views.staging import Arguments, Block, Int, Kernel, Packed, Span, Var, block, count, loop, routine, when
+
+Show = Callable[[Record, Block], Row]
+"""What readers see of a live record. It leaves the block if they see nothing."""
+
+
+def read_arrays(arrays: Arguments, index: Int, columns: Sequence[Column]) -> Row:
+    return [Array(arrays).datum(index, column.type, nullable=column.nullable).canonical() for column in columns]
+
+
+class Copier:
+    def __init__(self, rows: Rows, columns: Sequence[Column], show: Show = lambda record, _: record.read()) -> None:
+        self._rows, self._show = rows, show
+        self._outbox, self._next = Outbox(rows.arena, columns), rows.arena.cell()
+        self._nothing = self._outbox.schema.empty_table()
+        self._every, self._found = rows.arena.kernel(self._copy_every), rows.arena.kernel(self._copy_found)
+        self.marked_kernel = rows.arena.kernel(self._copy_marked)
+
+    def every(self) -> pa.Table:
+        return self._run(self._every) if self._rows.count.held else self._nothing
+
+    def marked(self, marks: Buffer) -> pa.Table:
+        """The rows whose bits are set, which clears them."""
+        return self._run(self.marked_kernel, marks.view())
+
+    def found(self, keys: pa.RecordBatch) -> pa.Table:
+        return self._run(self._found, keys.num_rows, pack_arrays(keys.columns))
+
+    def _run(self, kernel: Kernel, *arguments: int | pa.Buffer | Packed) -> pa.Table:
+        self._next.held = 0
+        if self._rows.arena.run(kernel, *arguments):
+            raise RuntimeError("a stored row cannot be computed")
+        table = self._outbox.take()
+        return self._nothing if table is None else table
+
+    @routine
+    def _copy(self, row: Int) -> None:
+        with block() as showing:
+            record = self._rows.at(row)
+            showing.leave(~is_live(record))
+            self._outbox.append(self._show(record, showing))
+
+    def _copy_every(self, _: Arguments) -> None:
+        with count(self._rows.top.value, start=self._next.value) as row:
+            self._next.value = row
+            attempt(self._copy(row))
+
+    def _copy_marked(self, arguments: Arguments) -> None:
+        marks = arguments.span()
+        with count((self._rows.top.value + 63) >> 6, start=self._next.value) as word:
+            self._next.value = word
+            self._prefetch_marked(marks, word + 1)
+            with loop() as bits:
+                bits.leave((pending := marks.get(word)) == 0)
+                attempt(self._copy((word << 6) + pending.trailing_zeros()))
+                marks.set(word, pending & (pending - 1))
+
+    def _prefetch_marked(self, marks: Span, word: Int) -> None:
+        with block() as within:
+            within.leave(~marks.holds(word << 3, 8))
+            pending = Var(marks.get(word))
+            with loop() as bits:
+                bits.leave(pending.value == 0)
+                self._rows.prefetch((word << 6) + pending.value.trailing_zeros())
+                pending.value &= pending.value - 1
+
+    def _copy_found(self, arguments: Arguments) -> None:
+        rows = self._rows
+        if not isinstance(rows, KeyedRows):
+            raise TypeError("these rows have no key")
+        with count(arguments.integer(), start=self._next.value) as index:
+            self._next.value = index
+            columns = [replace(rows.layout.columns[column], nullable=True) for column in rows.key]
+            attempt(self._copy(rows.find(read_arrays(arguments.packed(), index, columns))))
+
+
+def load(rows: Rows, table: pa.Table) -> None:
+    """Replace the rows by those that `Copier.every` once gave, in the stored columns."""
+    if not table.schema.equals(pa.schema([column.arrow for column in rows.layout.columns])):
+        raise ValueError(f"a snapshot has other columns than the program: {table.schema.names}")
+    position = rows.arena.cell()
+
+    def clear(_: Arguments) -> None:
+        with count(rows.top.value) as row, when(is_live(rows.at(row))):
+            rows.remove(row)
+
+    def add_rows(arguments: Arguments) -> None:
+        with count(arguments.integer(), start=position.value) as index:
+            position.value = index
+            values = read_arrays(arguments.packed(), index, rows.layout.columns)
+            rows.reserve(values)
+            rows.put(values)
+
+    if rows.count.held:
+        rows.arena.kernel(clear)()
+    kernel = rows.arena.kernel(add_rows)
+    for batch in table.to_batches():
+        position.held = 0
+        if batch.num_rows:
+            rows.arena.run(kernel, batch.num_rows, pack_arrays(batch.columns))
