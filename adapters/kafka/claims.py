@@ -1,0 +1,105 @@
+"""Taking up the output topics: create those that are missing, and judge from each one's marker where to go on.
+
+Publishing starts afresh only into a topic that shows no sign of having been published to.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from postline.adapters.contract import Halted, Writer
+from postline.adapters.kafka import markers
+from postline.adapters.kafka.batches import committed, split
+from postline.adapters.kafka.markers import Marker
+from postline.adapters.kafka.settings import MARKER_TOPIC, Output
+from postline.adapters.kafka.wire import BROKERS_DEFAULT, UNKNOWN_TOPIC, Cluster, Edge, Partition, Refused, patiently
+
+_LIMIT, _POLICY = "max.message.bytes", "cleanup.policy"
+_CURE = "Delete the topic to have it published from the start, or publish to another."
+
+
+@dataclass
+class Claim:
+    output: Output
+    partitions: int
+    batch_bytes_max: int
+    marker: Marker
+    turn: int = 0  # Counts the batches without keys, which go round the partitions.
+
+
+@dataclass(frozen=True)
+class _Survey:
+    starts: dict[Partition, int]
+    ends: dict[Partition, int]
+    settings: Mapping[str, Mapping[str, str]]
+
+
+async def create_topics(cluster: Cluster, outputs: Sequence[Output]) -> list[str]:
+    """Returns those that were missing."""
+    wanted = {o.topic: (BROKERS_DEFAULT, {_POLICY: "compact"} if o.element.is_window else {}) for o in outputs}
+    wanted[MARKER_TOPIC] = 1, markers.TOPIC_SETTINGS
+    if missing := await patiently(lambda: cluster.locate(wanted)):
+        await cluster.create({topic: wanted[topic] for topic in missing})
+    return missing
+
+
+async def claim_topics(
+    cluster: Cluster, outputs: Sequence[Output], writer: Writer, created: Sequence[str]
+) -> tuple[list[Claim], dict[Partition, int]]:
+    """Call it after fencing. Returns the claims, and where each partition ends."""
+    topics = [output.topic for output in outputs]
+    survey = await patiently(lambda: _survey(cluster, [*topics, MARKER_TOPIC]))
+    bounds = survey.starts[markers.PARTITION], survey.ends[markers.PARTITION]
+    found = await markers.read_markers(cluster, [topic for topic in topics if topic not in created], *bounds)
+    return [await _claim(cluster, survey, o, writer, found.get(o.topic)) for o in outputs], survey.ends
+
+
+async def _survey(cluster: Cluster, topics: Sequence[str]) -> _Survey:
+    if missing := await cluster.locate(topics):
+        raise Refused(UNKNOWN_TOPIC, f"describe {missing[0]}")
+    starts, ends = await cluster.offsets(Edge.START), await cluster.offsets(Edge.END)
+    return _Survey(starts, ends, await cluster.settings(topics, [_LIMIT, _POLICY]))
+
+
+async def _claim(cluster: Cluster, survey: _Survey, output: Output, writer: Writer, marker: Marker | None) -> Claim:
+    topic, view, settings = output.topic, output.element.name, survey.settings[output.topic]
+    if "compact" in settings[_POLICY] and not output.is_keyed:
+        raise Halted(f"{topic} is compacted, so it needs keys and would drop records of {view}. Set {_POLICY}=delete.")
+    partitions = [partition for partition in survey.ends if partition.topic == topic]
+    offsets = sum(survey.ends[partition] for partition in partitions)
+    has_expired = any(survey.starts[partition] for partition in partitions)
+
+    commit = None
+    if marker is None:
+        if has_expired or await _holds_records(cluster, survey, partitions):
+            raise Halted(
+                f"{topic} has been written to, but has no marker in {MARKER_TOPIC}, so there is no telling what it"
+                f" holds of {view}. Restore the marker. Or: {_CURE}"
+            )
+    elif (marker.log, marker.view.lower()) != (writer.log_id, view.lower()):
+        if await _holds_records(cluster, survey, partitions):
+            raise Halted(f"{topic} holds {marker.view} of log {marker.log}, not {view} of log {writer.log_id}. {_CURE}")
+    elif offsets < marker.offsets:
+        if has_expired or await _holds_records(cluster, survey, partitions):
+            raise Halted(f"{topic} has lost some of the records of {view} that were published to it. {_CURE}")
+    elif marker.epoch > writer.epoch or (marker.commit or 0) > writer.commit:
+        raise Halted(
+            f"{topic} is ahead of this log: it holds commit {marker.commit} from start {marker.epoch}, and this is"
+            f" start {writer.epoch} at commit {writer.commit}. Run on the newest copy of the data folder. Or: {_CURE}"
+        )
+    else:
+        commit = marker.commit
+    marker = Marker(writer.log_id, writer.epoch, view, commit, offsets)
+    return Claim(output, len(partitions), int(settings[_LIMIT]), marker)
+
+
+async def _holds_records(cluster: Cluster, survey: _Survey, partitions: Sequence[Partition]) -> bool:
+    """Aborted ones do not count. Those of an open transaction do, since it may yet commit."""
+    for partition in partitions:
+        offset = survey.starts[partition]
+        while offset < survey.ends[partition]:
+            for reply in await cluster.fetch({partition: offset}, wait_ms=0):
+                batches = split(partition, reply.data)
+                if not batches or committed(batches, reply.aborted):
+                    return True
+                offset = batches[-1].next_offset
+    return False

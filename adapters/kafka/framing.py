@@ -1,0 +1,140 @@
+"""From keys and values to the records of batches, laid out as `unframing` describes.
+
+A key chooses its partition as in Java's client. Within a partition, records keep their order.
+"""
+
+import pyarrow as pa
+
+from postline.adapters.kafka.batches import HEADER_BYTES, Framed
+from postline.adapters.kafka.compression import LZ4, PLAIN, lz4_frame
+from postline.views.runtime.arrays import Array, pack_arrays
+from postline.views.staging import Arguments, Int, Kernel, Span, Var, count, loop, select, when
+
+_COMPRESSED_BYTES_MIN = 512  # Fewer are not worth the reader's trouble.
+_RECORD_OVERHEAD_MAX = 4 * 5 + 3  # Four varints and three bytes.
+_ROW_BYTES = 24  # In the kernel's table, a batch has its partition, its count of records and where it ends.
+_MURMUR_SEED, _MURMUR_FACTOR = 0x9747B28C - (1 << 32), 0x5BD1E995
+
+
+def frame(keys: pa.Array | None, values: pa.Array, partitions: int, batch_bytes_max: int) -> list[Framed]:
+    """Both arrays are binary, and a null value is a tombstone. Without keys, every batch is for partition 0.
+
+    Only a batch of one record can exceed the limit.
+    """
+    arrays = [values] if keys is None else [values, keys]
+    rows = len(values)
+    out = pa.allocate_buffer(rows * _RECORD_OVERHEAD_MAX + sum(array.get_total_buffer_size() for array in arrays))
+    links, table = pa.allocate_buffer(4 * (rows + partitions)), pa.allocate_buffer(_ROW_BYTES * rows)
+    limit = batch_bytes_max - HEADER_BYTES
+    made = FRAME(pack_arrays([values, arrays[-1]]), rows, keys is not None, partitions, limit, links, out, table)
+    fields, data, start, batches = memoryview(table).cast("q"), memoryview(out), 0, []
+    for at in range(0, 3 * made, 3):
+        partition, records, end = fields[at : at + 3]
+        batches.append(Framed(partition, records, *_smallest(data[start:end])))
+        start = end
+    return batches
+
+
+def _smallest(records: memoryview) -> tuple[int, bytes]:
+    if len(records) >= _COMPRESSED_BYTES_MIN and len(compressed := lz4_frame(records)) < len(records):
+        return LZ4, compressed
+    return PLAIN, bytes(records)
+
+
+def _murmur2(key: Span) -> Int:
+    state, whole = Var(key.length.unsigned(32) ^ _MURMUR_SEED), key.length & ~3
+    with count(whole, step=4) as at:
+        word = key.load(at, 32) * _MURMUR_FACTOR
+        state.value = state.value * _MURMUR_FACTOR ^ (word ^ word >> 24) * _MURMUR_FACTOR
+    with when(whole < key.length):
+        with count(key.length, start=whole) as at:
+            state.value ^= (key.byte(at) << (at - whole) * 8).unsigned(32)
+        state.value *= _MURMUR_FACTOR
+    mixed = (state.value ^ state.value >> 13) * _MURMUR_FACTOR
+    return mixed ^ mixed >> 15
+
+
+def _zigzag(number: Int) -> Int:
+    return select(number < 0, Int.of(1), number << 1)  # The only negative number written is -1.
+
+
+def _number_bytes(number: Int) -> Int:
+    return (70 - (_zigzag(number) | 1).leading_zeros()) * 37 >> 8  # The bits, divided by 7 and rounded up.
+
+
+class _Pen:
+    def __init__(self, out: Span) -> None:
+        self._out, self.at = out, Var(Int.of(0))
+
+    def byte(self, value: Int | int) -> None:
+        self._out.set_byte(self.at.value, value)
+        self.at.value += 1
+
+    def number(self, number: Int) -> None:
+        bits = Var(_zigzag(number))
+        with loop() as more:
+            more.leave(bits.value < 0x80)
+            self.byte(bits.value | 0x80)
+            bits.value >>= 7
+        self.byte(bits.value)
+
+    def field(self, data: Span, start: Int, length: Int) -> None:
+        self.number(length)
+        with when(length > 0):
+            self._out.write(self.at.value, data.part(start, length))
+            self.at.value += length
+
+
+def _frame(arguments: Arguments) -> Int:
+    """Give the count of batches."""
+    arrays = arguments.packed()
+    values, keys = Array(arrays), Array(arrays)
+    rows, keyed, partitions, limit = (arguments.integer() for _ in range(4))
+    links, pen, table = arguments.span(), _Pen(arguments.span()), arguments.span()
+
+    # `links` threads a list through the rows of each partition, and after the rows holds each list's head.
+    links.fill(-1)
+    with count(-1, start=rows - 1, step=-1) as row:
+        head = Var(rows)
+        with when(keyed != 0):
+            code = _murmur2(keys.data.part(*keys.extent(row))) & 0x7FFFFFFF
+            head.value += code.divided(partitions.unsigned(32))[1].unsigned(64)
+        links.set(row, links.get(head.value, 32))
+        links.set(head.value, row.unsigned(32))
+
+    made, records, batch_start = Var(Int.of(0)), Var(Int.of(0)), Var(Int.of(0))
+
+    def end_batch(partition: Int) -> None:
+        for index, value in enumerate((partition, records.value, pen.at.value)):
+            table.part(made.value * _ROW_BYTES, _ROW_BYTES).set(index, value)
+        made.value, records.value, batch_start.value = made.value + 1, Int.of(0), pen.at.value
+
+    with count(partitions) as partition:
+        next_row = Var(links.get(rows + partition, 32).signed(64))
+        with loop() as walk:
+            row = next_row.value
+            walk.leave(row < 0)
+            (key_start, key_length), (value_start, value_length) = keys.extent(row), values.extent(row)
+            key_length = select(keyed != 0, key_length, Int.of(-1))
+            value_length = select(values.is_null(row), Int.of(-1), value_length)
+            size = (
+                3 + _number_bytes(records.value) + sum(_number_bytes(n) + n.max(0) for n in (key_length, value_length))
+            )
+            with when((pen.at.value - batch_start.value + _number_bytes(size) + size > limit) & (records.value > 0)):
+                end_batch(partition)
+                walk.repeat()
+            pen.number(size)
+            pen.byte(0)  # Attributes.
+            pen.byte(0)  # The time is the batch's.
+            pen.number(records.value)
+            pen.field(keys.data, key_start, key_length)
+            pen.field(values.data, value_start, value_length)
+            pen.byte(0)  # Headers.
+            records.value += 1
+            next_row.value = links.get(row, 32).signed(64)
+        with when(records.value > 0):
+            end_batch(partition)
+    return made.value
+
+
+FRAME = Kernel(_frame)

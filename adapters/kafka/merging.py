@@ -1,0 +1,186 @@
+"""From the batches that wait in several partitions to slices of records in order of time.
+
+Each partition keeps its own order. The merge stops when it uses up a partition that has more to come, since the next
+record there may be the earliest. Nothing is kept from one merge to the next: a batch left half used is read again.
+"""
+
+import heapq
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from operator import itemgetter
+
+import pyarrow as pa
+
+from postline.adapters.arrivals import Messages
+from postline.adapters.kafka.batches import CODEC, HEADER_BYTES, Batch, Unreadable
+from postline.adapters.kafka.compression import Arena
+from postline.adapters.kafka.unframing import Records, Run, unframe
+from postline.adapters.kafka.wire import Partition
+from postline.views.staging import Arguments, Int, Kernel, Span, Var, count, give, loop, select, when
+
+SLICE_RECORDS_MAX = 1 << 15
+_RECORDS_WANTED, _BYTES_WANTED = 24_000, 3 << 20  # So that what is decompressed is still cached when it is decoded.
+_HEADS_WANTED = 3  # As a multiple of the partitions' first batches. It bounds the share that is read again.
+_ARENA_BYTES_MIN, _ARENA_BYTES_MAX, _USUAL_RATIO = 1 << 17, 5 << 20, 5
+_LATEST = 2**63 - 1
+_LANE_BYTES = 32  # In the kernel's table, a run has its next record, its end, whether more is to come, and its input.
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """A partition's committed batches, at least one, to be read from `position`."""
+
+    partition: Partition
+    input: str
+    position: int
+    batches: list[Batch]
+    size: int  # Their bytes.
+    behind: bool  # The broker holds more.
+
+
+@dataclass(frozen=True)
+class Share:
+    """One input's records in a slice."""
+
+    messages: Messages
+    picks: pa.Buffer  # For each, its place among `records`.
+    records: Records
+    partitions: list[Partition]
+
+    def positions(self, rows: pa.Array) -> pa.Array:
+        picks, offsets = memoryview(self.picks).cast("q"), memoryview(self.records.offsets).cast("q")
+        picked = (picks[row] for row in rows.to_pylist())
+        texts = [f"{self.partitions[bisect_right(self.records.stops, pick)]}@{offsets[pick]}" for pick in picked]
+        return pa.array(texts, pa.string())
+
+
+@dataclass(frozen=True)
+class Slice:
+    shares: dict[str, Share]
+    order: pa.Array | None  # As in Events.
+    positions: dict[Partition, int]  # Where each partition goes on after it.
+    first_time: int | None  # Unix milliseconds.
+
+
+def merge(waiting: Sequence[Waiting]) -> Iterator[Slice]:
+    """At least one slice, which moves at least one partition on. Of equal times, the one listed first goes first."""
+    arena, runs = _decompress(waiting)
+    records = unframe(arena, runs)
+    inputs = list(dict.fromkeys(each.input for each in waiting))
+    lanes, capacities = array("q"), [0] * len(inputs)
+    for each, run, start, stop in zip(waiting, runs, [0, *records.stops], records.stops, strict=False):
+        lanes.extend((start, stop, each.behind or len(run.batches) < len(each.batches), inputs.index(each.input)))
+        capacities[lanes[-1]] += stop - start
+    bases = [0, *accumulate(min(capacity, SLICE_RECORDS_MAX) for capacity in capacities)]
+    while True:
+        piece, taken = _take(arena, records, runs, lanes, inputs, bases)
+        yield piece
+        if taken < SLICE_RECORDS_MAX:
+            return
+
+
+def _decompress(waiting: Sequence[Waiting]) -> tuple[pa.Buffer, list[Run]]:
+    """Take each partition's first batch, and then always the next of whichever reaches least far in time."""
+    arena = Arena(min(_ARENA_BYTES_MIN + _USUAL_RATIO * sum(each.size for each in waiting), _ARENA_BYTES_MAX))
+    runs = [Run(each.partition, each.position, []) for each in waiting]
+
+    def add(run: Run, batch: Batch) -> int:
+        start = arena.length
+        try:
+            arena.add(batch.attributes & CODEC, batch.data[HEADER_BYTES:])
+        except ValueError as error:
+            raise Unreadable(run.partition, batch.first_offset, error) from None
+        run.batches.append((batch, start, arena.length))
+        return batch.count
+
+    records = sum(add(run, each.batches[0]) for run, each in zip(runs, waiting, strict=True))
+    heads = _HEADS_WANTED if len(runs) > 1 else 0
+    records_wanted, bytes_wanted = max(_RECORDS_WANTED, heads * records), max(_BYTES_WANTED, heads * arena.length)
+    reach = sorted((each.batches[0].last_time, index) for index, each in enumerate(waiting))
+    while reach and records < records_wanted and arena.length < bytes_wanted:
+        index = reach[0][1]
+        run, each = runs[index], waiting[index]
+        if len(run.batches) < len(each.batches):
+            batch = each.batches[len(run.batches)]
+            records += add(run, batch)
+            heapq.heapreplace(reach, (batch.last_time, index))
+        elif each.behind:
+            break
+        else:
+            heapq.heappop(reach)
+    return arena.buffer.slice(0, arena.length), runs
+
+
+def _take(
+    arena: pa.Buffer, records: Records, runs: list[Run], lanes: "array[int]", inputs: list[str], bases: list[int]
+) -> tuple[Slice, int]:
+    """Each input's records are written from its base on."""
+    picks, starts, ends = (pa.allocate_buffer(8 * bases[-1]) for _ in range(3))
+    order, filled = pa.allocate_buffer(2 * min(bases[-1], SLICE_RECORDS_MAX)), array("q", bases[:-1])
+    numbers = array("q", [-1] * len(inputs))
+    tables = map(pa.py_buffer, (lanes, filled, numbers))
+    taken = MERGE(*tables, records.times, records.starts, records.ends, picks, starts, ends, order)
+
+    offsets, times = memoryview(records.offsets).cast("q"), memoryview(records.times).cast("q")
+    positions = {
+        run.partition: offsets[at] if at < stop else run.batches[-1][0].next_offset
+        for run, at, stop in zip(runs, lanes[0::4], lanes[1::4], strict=True)
+    }
+    shares, first_times = {}, []
+    for name, base, end, number in sorted(zip(inputs, bases, filled, numbers, strict=False), key=itemgetter(3)):
+        if number >= 0:
+            bounds = (pa.Array.from_buffers(pa.int64(), end - base, [None, b.slice(8 * base)]) for b in (starts, ends))
+            shares[name] = Share(Messages(arena, *bounds), picks.slice(8 * base), records, list(positions))
+            first_times.append(times[memoryview(picks).cast("q")[base]])
+    sequence = pa.Array.from_buffers(pa.uint16(), taken, [None, order]) if len(shares) > 1 else None
+    return Slice(shares, sequence, positions, min((time for time in first_times if time > 0), default=None)), taken
+
+
+class _Lane:
+    def __init__(self, lanes: Span, index: Int) -> None:
+        self.row = lanes.part(index * _LANE_BYTES, _LANE_BYTES)
+        self.at, self.stop, more, self.input = map(self.row.get, range(4))
+        self.has_more = more != 0
+
+
+def _merge(arguments: Arguments) -> Int:
+    """Give the count of records taken. `lanes` and `filled` move on, and `numbers` numbers inputs as they appear."""
+    lanes, filled, numbers, times, starts, ends = (arguments.span() for _ in range(6))
+    picks, picked_starts, picked_ends, order = (arguments.span() for _ in range(4))
+    taken, appeared, limit = Var(Int.of(0)), Var(Int.of(0)), order.length >> 1
+    with loop():
+        first, earliest, before, after = Var(Int.of(-1)), Var(Int.of(0)), Var(Int.of(_LATEST)), Var(Int.of(_LATEST))
+        with count(lanes.length.divided(_LANE_BYTES)[0]) as index:
+            lane = _Lane(lanes, index)
+            with when((lane.at == lane.stop) & lane.has_more):
+                give(taken.value)
+            with when(lane.at < lane.stop):
+                time, unset = times.get(lane.at), first.value < 0
+                leads = unset | (time < earliest.value)
+                before.value = select(leads & ~unset, earliest.value, before.value)
+                after.value = select(leads, Int.of(_LATEST), after.value.min(time))
+                first.value, earliest.value = select(leads, index, first.value), select(leads, time, earliest.value)
+        with when((first.value < 0) | (taken.value == limit)):
+            give(taken.value)
+        lane = _Lane(lanes, first.value)
+        with when(numbers.get(lane.input) < 0):
+            numbers.set(lane.input, appeared.value)
+            appeared.value += 1
+        at, place, number = Var(lane.at), Var(filled.get(lane.input)), numbers.get(lane.input).unsigned(16)
+        with loop() as leading:  # Until a lane listed before this one draws level, or one after it gets ahead.
+            picks.set(place.value, at.value)
+            picked_starts.set(place.value, starts.get(at.value))
+            picked_ends.set(place.value, ends.get(at.value))
+            order.set(taken.value, number)
+            at.value, place.value, taken.value = at.value + 1, place.value + 1, taken.value + 1
+            leading.leave((at.value == lane.stop) | (taken.value == limit))
+            leading.leave((times.get(at.value) >= before.value) | (times.get(at.value) > after.value))
+        lane.row.set(0, at.value)
+        filled.set(lane.input, place.value)
+    return taken.value
+
+
+MERGE = Kernel(_merge)
