@@ -46,5 +46,5 @@ class ProgramError(Exception):
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to a message, with its leading space, or nothing when no choice is close."""
     spellings = {choice.lower(): choice for choice in choices}
-    closest = difflib.get_close_matches(word[:_WORD_LENGTH_MAX].lower(), spellings, n=1)
+    closest = difflib.get_close_matches(word[:_WORD_LENGTH_MAX].lower(), spellings, n=1, cutoff=0.65)
     return f" Did you mean {spellings[closest[0]]}?" if closest else ""

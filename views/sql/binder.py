@@ -64,9 +64,11 @@ class Binder:
         # These two go by identity, and so each keeps its expressions alive.
         self._mentions: dict[int, tuple[ColumnRef, Name]] = {}
         self._measures: dict[int, tuple[Call, int, int]] = {}
+        self._root: exp.Expr = exp.Null()
         self._depth = 0
 
     def value(self, node: exp.Expr) -> Expression:
+        self._root = node
         value = self._bind(node)
         self.catalog.spend(self._measure(value)[0], span_of(node))
         return value
@@ -99,7 +101,7 @@ class Binder:
     def _bind(self, node: exp.Expr) -> Expression:
         span = span_of(node)
         if self._depth == EXPRESSION_DEPTH_MAX:
-            self.catalog.faults.add(span.at(span.first), _TOO_DEEP)
+            self.catalog.faults.add(span_of(self._root), _TOO_DEEP)
             return FAULTY
         value: Expression = FAULTY
         self._depth += 1

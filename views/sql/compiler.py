@@ -32,7 +32,7 @@ _RESERVED_NAMES = ("rejects", "parked")
 
 
 def compile_program(sources: Mapping[str, str]) -> Program:
-    """Compile files, given by name, or raise ProgramError with every fault. Files are read in the order of their names."""
+    """Compile files, given by name, or raise ProgramError with every fault. Files are read in order of name."""
     texts = tuple(sorted(sources.items()))
     faults = Faults()
     catalog = Catalog(faults)
@@ -136,7 +136,7 @@ def _plan_checks(statements: list[Statement], catalog: Catalog, rules: Rules) ->
 
 
 def _fingerprint(spans: list[Span], catalog: Catalog) -> str:
-    """Of the words, and not of the plan, so that a better compiler leaves it alone. Case counts only where readers see it."""
+    """Of the words and not of the plan, so that a new compiler leaves it alone. Case counts where readers see it."""
     readable = (element for element in catalog.elements.values() if element.access is not Access.LOCAL)
     names = sorted([element.name, *(column.name for column in element.visible_columns)] for element in readable)
     return hashlib.sha256(json.dumps([[span.words for span in spans], names]).encode()).hexdigest()

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from postline.views.faults import did_you_mean
-from postline.views.sql.source import Name, Refusal, Span
+from postline.views.sql.source import Name, Refusal, Span, quoted
 
 _Item = TypeVar("_Item")
 _BARE_NAME = re.compile(r"[^\W\d]\w*")
@@ -54,9 +54,10 @@ class Cursor:
             raise self.expected(one_of((*instead, ";")), *instead)
 
     def expected(self, what: str, *keywords: str) -> Refusal:
+        found = quoted(str(self.here))
         if not self.word:
-            return Refusal(self.here, f"Expected {what} after {self.here}.")
-        return Refusal(self.here, f"Expected {what}, not {self.here}.{did_you_mean(self.word, keywords)}")
+            return Refusal(self.here, f"Expected {what} after {found}.")
+        return Refusal(self.here, f"Expected {what}, not {found}.{did_you_mean(self.word, keywords)}")
 
     def name(self, what: str) -> Name:
         token = self.here.tokens[0]
@@ -104,5 +105,5 @@ class Cursor:
 
 
 def one_of(choices: tuple[str, ...]) -> str:
-    spelt = [choice if choice[0].isalpha() or choice[0] == "'" else f"'{choice}'" for choice in choices]
+    spelt = list(map(quoted, choices))
     return " or ".join(filter(None, (", ".join(spelt[:-1]), spelt[-1])))

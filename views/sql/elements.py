@@ -1,18 +1,16 @@
-"""Streams and windows as declared, and views, whose columns, kind and key are inferred.
-
-Every row of a window has a key. Where a SELECT leaves part of it out, a hidden column carries that part.
-"""
+"""Streams and windows as declared, and views, whose columns, kind and key are inferred."""
 
 from dataclasses import replace
 
 from postline.views.plan.expressions import ColumnRef, Expression, Literal
 from postline.views.plan.program import Access, Element, Grouping
-from postline.views.plan.types import DOUBLE, Column
+from postline.views.plan.types import Column
 from postline.views.sql.catalog import Catalog, column_index
 from postline.views.sql.conversions import FAULTY, NULL, common_type, convert, is_faulty, settle
 from postline.views.sql.grouping import Group
+from postline.views.sql.keys import infer_key, reference_to
 from postline.views.sql.limits import COLUMNS_MAX
-from postline.views.sql.literals import Mistyped, integer
+from postline.views.sql.literals import Mistyped
 from postline.views.sql.selects import Branch, plan_branches
 from postline.views.sql.source import Refusal
 from postline.views.sql.statements import Declaration, View
@@ -59,8 +57,12 @@ def plan_view(view: View, catalog: Catalog) -> Element:
     branches = [_flatten(branch, f"_{view.name}_{number}", catalog) for number, branch in enumerate(branches, 1)]
     rows = [[settle(output.value) for output in branch.outputs] for branch in branches]
     united = [_unite([row[index] for row in rows], branches, index, catalog) for index in range(len(names))]
-    key = _union_key(branches, rows, united) if _is_window(first) else []
-    catalog.spend(len(united) * len(branches), first.span)
+    key: list[int] = []
+    if _is_window(first):
+        sources = [branch.source for branch in branches]
+        catalog.spend(len(sources) * sum(len(source.key) for source in sources), first.span)
+        key, hidden = infer_key(sources, rows, united)
+        united += hidden
     selects = tuple(branch.select([values[n] for values in united]) for n, branch in enumerate(branches))
     return Element(view.name.text, view.access, _is_window(first), _columns(names, united), tuple(key), selects)
 
@@ -97,18 +99,16 @@ def _grouped(name: str, access: Access, names: list[str], branch: Branch, group:
 
 
 def _flatten(branch: Branch, name: str, catalog: Catalog) -> Branch:
-    """Move a grouped branch into an element of its own, and read that. Constants stay, since they may tell branches apart."""
+    """Move a grouped branch into an element of its own. Its constants stay, since they may tell branches apart."""
     if not branch.group:
         return branch
-    inner = _grouped(
-        name, Access.LOCAL, [f"column{n}" for n in range(1, len(branch.outputs) + 1)], branch, branch.group
-    )
+    keys: list[Expression] = [key for key in branch.group.keys if not isinstance(key, Literal)]
+    names = [f"column{number}" for number in range(1, len(branch.outputs) + 1)]
+    inner = _grouped(name, Access.LOCAL, names, branch, Group(keys, branch.binder) if keys else branch.group)
     catalog.add(inner)
     outputs = [
-        output
-        if isinstance(output.value, Literal) and index not in inner.key
-        else replace(output, value=ColumnRef(index, column.type, column.nullable))
-        for index, (output, column) in enumerate(zip(branch.outputs, inner.visible_columns, strict=True))
+        output if isinstance(output.value, Literal) else replace(output, value=reference_to(inner, index))
+        for index, output in enumerate(branch.outputs)
     ]
     return replace(branch, source=inner, steps=(), outputs=outputs, group=None, having=None)
 
@@ -125,53 +125,3 @@ def _unite(values: list[Expression], branches: list[Branch], index: int, catalog
             odd = next((n for n, value in enumerate(values) if value is not NULL and value.type != first.type), 0)
             catalog.faults.add(branches[odd].outputs[index].span, f"In column {index + 1} of the UNION ALL: {error}")
     return [FAULTY] * len(values)
-
-
-def _union_key(branches: list[Branch], rows: list[list[Expression]], united: list[list[Expression]]) -> list[int]:
-    """The key of a view of windows. What it needs besides the selected columns is appended to `united`."""
-    key = []
-    if len(branches) > 1:
-        labels = (
-            n for n, values in enumerate(united) if len({v for v in values if isinstance(v, Literal)}) == len(values)
-        )
-        key.append(next(labels, len(united)))
-        if key[0] == len(united):
-            united.append([integer(number) for number in range(1, len(branches) + 1)])
-    parts: list[list[Expression]] = [
-        [
-            ColumnRef(index, column.type, column.nullable)
-            for index, column in zip(source.key, source.key_columns, strict=True)
-        ]
-        for source in (branch.source for branch in branches)
-    ]
-    shown: list[set[Expression]] = [set() for _ in branches]
-    for number, branch_parts in enumerate(parts):
-        for part in branch_parts:
-            if part in shown[number]:
-                continue
-            index = _shared_column(part, number, rows, parts, united)
-            if index is None:
-                index = len(united)
-                united.append([part if n == number else Literal(None, part.type) for n in range(len(branches))])
-                branches[0].binder.catalog.spend(len(branches), branches[number].span)
-            else:
-                for row, seen in zip(rows, shown, strict=True):
-                    seen.add(row[index])
-            key.append(index)
-    return key
-
-
-def _shared_column(
-    part: Expression,
-    number: int,
-    rows: list[list[Expression]],
-    parts: list[list[Expression]],
-    united: list[list[Expression]],
-) -> int | None:
-    """A column where this branch selects this part of its key, and every other branch a part of its own."""
-    for index, value in enumerate(rows[number]):
-        if value == part and all(row[index] in own for row, own in zip(rows, parts, strict=True)):
-            # Two integers may become one DOUBLE.
-            if united[index][0].type != DOUBLE or all(row[index].type == DOUBLE for row in rows):
-                return index
-    return None

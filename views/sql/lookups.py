@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from sqlglot import exp
 
@@ -70,7 +71,7 @@ def plan_lookup(join: exp.Expr, member: Member, binder: Binder) -> Lookup:
 def _check_kind(join: exp.Expr, span: Span) -> None:
     only(join, "this", "on", "using", "side", "kind", "method")
     for part, supported in (("method", ("ASOF",)), ("side", ("LEFT",)), ("kind", ("INNER", "OUTER"))):
-        if (word := join.text(part).upper()) not in ("", *supported):
+        if (word := join.text(part).upper()) not in ("", *supported) and word in span.words:
             raise Refusal(span, f"{word} JOIN is not supported. Use JOIN or LEFT JOIN, with ON over the window's key.")
     if join.text("kind").upper() == ("INNER" if join.text("side") else "OUTER"):
         raise Refusal(span, "This join is neither inner nor outer. Write JOIN or LEFT JOIN.")
@@ -96,8 +97,10 @@ def _check_sides(source: Element, window: Element, span: Span) -> None:
 def _on(join: exp.Expr, binder: Binder) -> Iterator[Expression]:
     for node in terms(join.args["on"]):
         condition = binder.without_aggregate(binder.condition(node), span_of(node), "ON")
-        is_between = isinstance(condition, Call) and condition.function is Function.AND
-        yield from condition.arguments if is_between and isinstance(condition, Call) else (condition,)
+        if isinstance(condition, Call) and condition.function is Function.AND:  # From a BETWEEN.
+            yield from condition.arguments
+        else:
+            yield condition
 
 
 def _using(join: exp.Expr, member: Member, binder: Binder, is_as_of: bool) -> Iterator[Expression]:
@@ -108,20 +111,17 @@ def _using(join: exp.Expr, member: Member, binder: Binder, is_as_of: bool) -> It
         if left is None:
             raise Refusal(name.span, f"Nothing before this JOIN has a column {name}. Use ON.")
         function = Function.GREATER_OR_EQUAL if is_as_of and name is names[-1] else Function.EQUAL
-        yield binder.attempt(name.span, lambda *sides, f=function: operations.compare(f, *sides, ""), left, right)
+        yield binder.attempt(name.span, partial(operations.compare, function, sql=name.text), left, right)
 
 
 def _bounds(conditions: list[Expression], offset: int) -> Iterator[_Bound]:
     for term, condition in enumerate(conditions):
-        if isinstance(condition, Call) and condition.function in _MIRRORED:
-            left, right = condition.arguments
-            for value, function, column in (
-                (left, condition.function, right),
-                (right, _MIRRORED[condition.function], left),
-            ):
-                is_windows = isinstance(column, ColumnRef) and column.index >= offset
-                if is_windows and isinstance(column, ColumnRef) and all(i < offset for i in columns_read(value)):
-                    yield _Bound(term, value, function, column.index - offset)
+        if not isinstance(condition, Call) or condition.function not in _MIRRORED:
+            continue
+        left, right = condition.arguments
+        for value, function, other in ((left, condition.function, right), (right, _MIRRORED[condition.function], left)):
+            if isinstance(other, ColumnRef) and max(columns_read(value), default=0) < offset <= other.index:
+                yield _Bound(term, value, function, other.index - offset)
 
 
 def _nearest(bounds: list[_Bound], equal: dict[int, _Bound], window: Element, span: Span) -> _Bound:

@@ -12,15 +12,15 @@ from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ParseError
 from sqlglot.parsers.duckdb import DuckDBParser
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from postline.views.faults import did_you_mean
 from postline.views.sql.limits import NESTING_MAX
-from postline.views.sql.source import Name, Refusal, Span
+from postline.views.sql.source import Name, Refusal, Span, quoted
 
 _Item = TypeVar("_Item")
 _KEYWORDS = (
-    *("SELECT", "FROM", "WHERE", "GROUP BY", "HAVING", "JOIN", "LEFT", "ASOF", "USING", "UNION"),
+    *("SELECT", "FROM", "WHERE", "GROUP", "HAVING", "JOIN", "LEFT", "ASOF", "USING", "UNION"),
     *("CASE", "WHEN", "THEN", "ELSE", "END", "BETWEEN", "FILTER"),
 )
 _READINGS_PER_TOKEN_MAX = 100  # sqlglot backtracks, and on some nested input exponentially.
@@ -81,6 +81,11 @@ class _Parser(DuckDBParser):
     NO_PAREN_FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {"CASE": lambda parser: parser._parse_case()}
 
     _parse_unary = _spanned(DuckDBParser._parse_unary)
+    _parse_atom = _spanned(DuckDBParser._parse_atom)
+    _parse_column = _spanned(DuckDBParser._parse_column)
+    _parse_id_var = _spanned(DuckDBParser._parse_id_var)
+    _parse_in = _spanned(DuckDBParser._parse_in)
+    _parse_cube_or_rollup = _spanned(DuckDBParser._parse_cube_or_rollup)
     _parse_function = _spanned(DuckDBParser._parse_function)
     _parse_types = _spanned(DuckDBParser._parse_types)
     _parse_table = _spanned(DuckDBParser._parse_table)
@@ -109,7 +114,8 @@ class _Parser(DuckDBParser):
 
     def mark(self, node: exp.Expr, first: int) -> None:
         last = self.span.first + max(self._index - 1, 0)
-        node.meta["span"] = Span(self.span.source, min(first, last), last)
+        first = min(first, last, node.meta["span"].first if "span" in node.meta else last)
+        node.meta["span"] = Span(self.span.source, first, last)
 
     def expression(self, instance: Any, token: Token | None = None, comments: list[str] | None = None) -> Any:
         starts = (child.meta["span"].first for child in instance.iter_expressions() if "span" in child.meta)
@@ -140,7 +146,8 @@ class _Parser(DuckDBParser):
             is_word = suspect.tokens[0].token_type is TokenType.VAR and suspect.words[0] not in _KEYWORDS
             if is_word and len(suspect.text) > 2 and (hint := did_you_mean(suspect.text, _KEYWORDS)):
                 return Refusal(suspect, f"Unexpected {suspect}.{hint}")
-        return Refusal(self.span.at(index), f"Unexpected {self.span.at(index)}.")
+        found = self.span.at(index)
+        return Refusal(found, f"Unexpected {quoted(str(found))}.")
 
 
 def _check_nesting(span: Span) -> None:
@@ -149,9 +156,11 @@ def _check_nesting(span: Span) -> None:
     opened: list[tuple[str, int]] = []
     depth = 0
     words = span.words
-    for index, (before, word) in enumerate(zip(["", *words], words, strict=False), span.first):
+    for index, (before, word, after) in enumerate(zip(["", *words], words, [*words[1:], ""], strict=False), span.first):
         if before in (".", "AS") and word.isalpha():
             continue  # A name.
+        if word == "AS" and after in ("", ",", ")", "FROM"):
+            raise Refusal(span.at(index), "Expected a name after AS.")
         if word in closers:
             opened.append((word, index))
             depth += word in ("(", "CASE")

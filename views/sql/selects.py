@@ -127,8 +127,12 @@ def _has_keys(select: exp.Expr) -> bool:
         return False
     if not group_by.args.get("all"):
         return any(type(item) is not exp.Tuple or item.expressions for item in group_by.expressions)
-    aliases = {item.alias.lower() for item in select.expressions}
-    return any(type(item) is exp.Column and item.name.lower() not in aliases for item in select.expressions)
+    aliases = set()
+    for item in select.expressions:
+        if type(column := item.unalias()) is exp.Column and column.name.lower() not in aliases:
+            return True
+        aliases.add(item.alias.lower())
+    return False
 
 
 def _add_member(table: exp.Expr, binder: Binder, *, outer: bool) -> Member:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import TokenError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from postline.views.faults import Fault, ProgramError
 from postline.views.sql.limits import FAULTS_MAX
@@ -108,6 +108,11 @@ class Name:
     @property
     def folded(self) -> str:
         return self.text.lower()
+
+
+def quoted(word: str) -> str:
+    """A word for a message, where bare punctuation would be hard to see."""
+    return word if word[-1].isalnum() or word[-1] in "'\"" else f"'{word}'"
 
 
 class Refusal(Exception):

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from sqlglot import exp
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from postline.views.faults import did_you_mean
 from postline.views.plan.program import Access
 from postline.views.plan.types import Type
 from postline.views.sql.conversions import UNKNOWN
 from postline.views.sql.cursor import Cursor
+from postline.views.sql.limits import STATEMENT_TOKENS_MAX
 from postline.views.sql.parser import parse_expression, parse_group_by, parse_query
 from postline.views.sql.source import Faults, Name, Refusal, Source, Span
 from postline.views.sql.type_names import type_named
@@ -125,6 +126,8 @@ def _starts_statement(source: Source, index: int) -> bool:
 def read_statement(span: Span, faults: Faults) -> Statement:
     cursor = Cursor(span)
     with faults.recovering():
+        if span.last - span.first >= STATEMENT_TOKENS_MAX:
+            raise Refusal(cursor.here, f"This statement has over {STATEMENT_TOKENS_MAX:,} words and signs. Split it.")
         return _read_create(cursor, faults) if cursor.expect("CREATE", "INSERT") == "CREATE" else _read_insert(cursor)
     heading = []
     for token in span.tokens:
