@@ -15,7 +15,7 @@ from postline.views.operators.check import GroupCheck, RowCheck
 from postline.views.operators.lookup import LookupStep
 from postline.views.operators.waits import Awaited
 from postline.views.operators.window import GroupedWindow, Window, refuse_null
-from postline.views.plan.lineage import awaited_lookups, reached_in_round, selects_into
+from postline.views.plan.lineage import awaited_lookups, loses_rows, reached_in_round, selects_into
 from postline.views.plan.program import Access, Check, Element, Filter, Lookup, Program, Rule, Select
 from postline.views.plan.types import BIGINT, Column
 from postline.views.runtime.buffer import Arena, attempt
@@ -62,7 +62,7 @@ class Dataflow:
         self.outboxes = {
             element.name: Outbox(arena, element.key_columns if element.is_window else [*element.columns, EVENT_COLUMN])
             for element in map(program.__getitem__, outputs)
-            if element.key or not element.is_window
+            if not element.is_window or (element.key and loses_rows(program, element))
         }
 
     def _make_check(self, check: Check) -> RowCheck:
@@ -113,7 +113,7 @@ class Dataflow:
 
     def spools_of(self, name: str) -> list[Spool]:
         window = self.windows.get(name)
-        return list(filter(None, [self.spools.get(name), window and window.table.images]))
+        return list(filter(None, [self.spools.get(name), window.table.images if window else None]))
 
     @routine
     def _run_view(self, name: str) -> None:
@@ -135,7 +135,7 @@ class Dataflow:
         target = self.program[rule.target]
         with self._each_selected(target.name, rule.select) as (row, _):
             for column, value in zip(target.columns, row, strict=True):
-                refuse_null(self.reason, target, column, value)
+                refuse_null(self.reason, target, column, value.null)
             self.queued[target.name].append().write(row)
             self.queue.append()["target"] = list(self.queued).index(target.name)
 

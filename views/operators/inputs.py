@@ -3,7 +3,7 @@
 Filing can need room too. It asks for all of it before changing anything, so that FULL leaves no trace.
 """
 
-from postline.views.events import Op
+from postline.views.events import Op, record_schema
 from postline.views.operators.answers import RETRY, Answers
 from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.ids import Ids
@@ -12,11 +12,11 @@ from postline.views.operators.waits import Waits
 from postline.views.operators.window import refuse_null
 from postline.views.plan.program import Element
 from postline.views.plan.types import BIGINT, TEXT, Column
-from postline.views.runtime.arrays import Array
+from postline.views.runtime.arrays import Array, unpack_arrays
 from postline.views.runtime.buffer import FULL, OK, PARKED, attempt
 from postline.views.runtime.datum import Datum, Row
 from postline.views.runtime.rows import KeyedRows
-from postline.views.staging import FALSE, Arguments, Bool, Int, Span, Var, any_of, either, give, routine, select, when
+from postline.views.staging import FALSE, Bool, Int, Span, Var, either, give, routine, select, when
 
 
 class Input:
@@ -32,9 +32,9 @@ class Input:
 
     def _read(self, records: Span, index: Int) -> tuple[Row, list[Array]]:
         """A record's values, and the arrays that follow them."""
-        arguments = Arguments(records)
-        row = [Array(arguments).datum(index, column.type).canonical() for column in self.element.columns]
-        return row, [Array(arguments) for _ in range(1 + self.element.is_window)]
+        columns, arrays = self.element.columns, unpack_arrays(records, len(record_schema(self.element)))
+        row = [array.datum(index, column.type) for array, column in zip(arrays, columns, strict=False)]
+        return row, arrays[len(columns) :]
 
     def _answer(self, event: Int, index: Int | int, status: Int, repeat: Bool = FALSE) -> Int:
         return self._answers.give(event, Int.of(self.number), Int.of(index), status, repeat)
@@ -78,16 +78,15 @@ class StreamInput(Input):
         row, (ops,) = self._read(records, index)
         with when(ops.item(index, 1).byte(0) == Op.REFUSED, likely=False):
             give(OK)
-        with when(
-            any_of(v.null for c, v in zip(self.element.columns, row, strict=True) if not c.nullable), likely=False
-        ):
-            give(self._answer(event, index, self._name_the_null(records, index)))
-        row = [v if c.nullable else v.not_null() for c, v in zip(self.element.columns, row, strict=True)]
+        status = Var(self._refuse_nulls(*(value.null for value in row)))
+        with when(status.value != OK, likely=False):
+            give(self._answer(event, index, status.value))
+        row = [(v if c.nullable else v.not_null()).canonical() for c, v in zip(self.element.columns, row, strict=True)]
         if self.ids:
             with when((seen := self.ids.find(self.ids.id_of(row))) != 0):
                 give(self._answer(event, index, *self.ids.recall(seen, row)))
             self.ids.reserve(self.ids.id_of(row))
-        status = Var(self._run(row, event))
+        status.value = self._run(row, event)
         with when((status.value != OK) & (status.value != FULL), likely=False):
             status.value = select(self._file(event, index, status.value) == FULL, Int.of(FULL), status.value)
         self.transaction.end(status.value)
@@ -98,9 +97,9 @@ class StreamInput(Input):
         return Int.of(OK)
 
     @routine
-    def _name_the_null(self, records: Span, index: Int) -> None:
-        for column, value in zip(self.element.columns, self._read(records, index)[0], strict=True):
-            refuse_null(self._dataflow.reason, self.element, column, value)
+    def _refuse_nulls(self, *nulls: Bool) -> None:
+        for column, null in zip(self.element.columns, nulls, strict=True):
+            refuse_null(self._dataflow.reason, self.element, column, null)
 
     def _run(self, row: Row, event: Int) -> Int:
         self._dataflow.pass_on(self.element.name, row)

@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.inputs import Input
 from postline.views.plan.lineage import Paths, copied
-from postline.views.runtime.arrays import Array
+from postline.views.runtime.arrays import unpack_arrays
 from postline.views.runtime.buffer import Buffer
 from postline.views.runtime.rows import KeyedRows
-from postline.views.staging import Arguments, Int, Span, count, routine, when
+from postline.views.staging import Int, Span, count, routine, when
 
 STRIDE = 16  # Events at a time.
-_CACHED_BYTES = 64 << 10  # A table whose index is no larger is in the cache anyway.
 
 
 class Prefetcher:
@@ -35,22 +34,19 @@ class Prefetcher:
 
     @routine
     def _fetch(self, records: Span, index: Int, total: Int) -> None:
-        arguments = Arguments(records)
-        arrays = [Array(arguments) for _ in self._element.columns]
-        for number, (rows, columns) in enumerate(self._probes):
-            hashes = self._hashes.span.part(8 * STRIDE * number, 8 * STRIDE)
-            with when(rows.index.capacity_bytes > _CACHED_BYTES):
-                if rows is not self._ids:  # Most ids are new.
-                    with count(STRIDE) as n:
-                        rows.prefetch(rows.index.guess(hashes.get(n)))
-                with count((total - index - 2 * STRIDE).min(STRIDE)) as n:
-                    key = [
-                        arrays[column].datum(index + 2 * STRIDE + n, self._element.columns[column].type, nullable=False)
-                        for column in columns
-                        if column is not None
-                    ]
-                    hashes.set(n, hashed := rows.hash(key))
-                    rows.index.prefetch(hashed)
+        declared = self._element.columns
+        arrays = unpack_arrays(records, len(declared))
+        read = {column for _, columns in self._probes for column in columns if column is not None}
+        with count((total - index - 2 * STRIDE).min(STRIDE)) as n:
+            hashes = self._hashes.span.item(n, 8 * len(self._probes))
+            values = {
+                c: arrays[c].datum(index + 2 * STRIDE + n, declared[c].type, nullable=False) for c in sorted(read)
+            }
+            for number, (rows, columns) in enumerate(self._probes):
+                if rows is not self._ids:  # Most ids are new, and have no row.
+                    rows.prefetch(rows.index.guess(hashes.get(number)))
+                hashes.set(number, hashed := rows.hash([values[column] for column in columns if column is not None]))
+                rows.index.prefetch(hashed)
 
 
 def _probes(dataflow: Dataflow, source: Input) -> Iterator[tuple[KeyedRows, tuple[int | None, ...]]]:

@@ -18,10 +18,10 @@ from postline.views.runtime.table import Ordering, Table
 from postline.views.staging import FALSE, TRUE, Block, Bool, Int, Span, Var, block, select, when
 
 
-def refuse_null(reason: Reason, element: Element, column: Column, value: Datum) -> None:
+def refuse_null(reason: Reason, element: Element, column: Column, null: Bool) -> None:
     if not column.nullable:
         words = f"{column.name} is missing or NULL, and {element.name} must have it"
-        reason.reject(value.null, Code.BAD_VALUE, words)
+        reason.reject(null, Code.BAD_VALUE, words)
 
 
 class Window:
@@ -63,9 +63,9 @@ class Window:
     def apply(self, row: Row, op: Int, given: Span) -> None:
         """Carry out a record from outside."""
         element = self.element
-        for column in element.key:
-            refuse_null(self._reason, element, element.columns[column], row[column])
-        key = [row[column].not_null() for column in element.key]
+        for index in element.key:
+            refuse_null(self._reason, element, element.columns[index], row[index].null)
+        key = [row[index].not_null().canonical() for index in element.key]
         record = self.table.obtain(key)
         exists, named = is_live(record), [*listing((column.name for column in element.key_columns), key)]
         self._reason.reject((op == Op.INSERT) & exists, Code.KEY_EXISTS, f"{element.name} already has ", *named)
@@ -75,7 +75,7 @@ class Window:
             for index, column in enumerate(element.columns):
                 if index not in element.key:
                     with when((op != Op.UPDATE) | (given.byte(index) != 0)):
-                        refuse_null(self._reason, element, column, row[index])
+                        refuse_null(self._reason, element, column, row[index].null)
                         record.update(index, row[index] if column.nullable else row[index].not_null())
 
     @contextmanager

@@ -34,6 +34,12 @@ def reached_in_event(program: Program, start: Element) -> list[Element]:
     return [element for element in program.elements if element.name in reached]
 
 
+def loses_rows(program: Program, window: Element) -> bool:
+    """Whether a row can ever leave a window. Totals of streams, for one, only grow in number."""
+    grouping = window.grouping
+    return not grouping or bool(grouping.having) or any(program[select.source].is_window for select in window.selects)
+
+
 def copied(expression: Expression, copies: Copies) -> int | None:
     return copies[expression.index] if isinstance(expression, ColumnRef) and expression.index < len(copies) else None
 
@@ -75,7 +81,7 @@ def awaited_lookups(program: Program) -> set[Lookup]:
 
     def origins_of(element: Element) -> list[set[Lookup]]:
         if element.name not in origins:
-            origins[element.name] = columns = [set() for _ in element.columns]
+            columns = origins[element.name] = [set[Lookup]() for _ in element.columns]
             for select in selects_into(program, element):
                 row = list(origins_of(program[select.source]))
                 for lookup in (step for step in select.steps if isinstance(step, Lookup)):

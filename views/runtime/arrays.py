@@ -12,11 +12,16 @@ from postline.views.staging import FALSE, Arguments, Bool, Int, Packed, Span, Va
 
 def pack_arrays(arrays: Iterable[pa.Array]) -> Packed:
     """Pass flat arrays to compiled code, which takes each as an Array."""
-    arguments = []
+    arguments: list[int | pa.Buffer | None] = []
     for array in arrays:
         validity, values, *data = array.buffers()
         arguments += (array.offset, validity if array.null_count else None, values, data[0] if data else None)
     return Packed(arguments)
+
+
+def unpack_arrays(packed: Span, count: int) -> list["Array"]:
+    arguments = Arguments(packed, 4 * count)
+    return [Array(arguments) for _ in range(count)]
 
 
 class Array:
@@ -26,13 +31,13 @@ class Array:
 
     def is_null(self, index: Int) -> Bool:
         null = Var(FALSE)
-        with when(self._validity.length != 0):
+        with when(self._validity.length != 0, likely=False):
             null.value = ~self._validity.bit(self._offset + index)
         return null.value
 
     def item(self, index: Int, width: int) -> Span:
         """The bytes of a value of fixed width."""
-        return self._values.part((self._offset + index) * width, width)
+        return self._values.item(self._offset + index, width)
 
     def extent(self, index: Int) -> tuple[Int, Int]:
         """Where a string or binary value starts in `data`, and its length."""

@@ -36,10 +36,6 @@ class HashIndex:
     def size_bytes(self) -> int:
         return self._buffer.capacity.held
 
-    @property
-    def capacity_bytes(self) -> Int:
-        return self._buffer.capacity.value
-
     def find(self, hashed: Int, is_wanted: Callable[[Int], Bool]) -> Int:
         """The row, or 0."""
         slots = self._buffer.span

@@ -20,7 +20,7 @@ def hash_row(seed: Int, row: Row) -> Int:
     for datum in row:
         if datum.type == TEXT:
             tail = Var(datum.text.tail)
-            with when(datum.text.is_long):
+            with when(datum.text.is_long, likely=False):
                 tail.value = _hash_long(state, datum.text.long_bytes)
             state = mix(mix(state, datum.text.head), tail.value)
         else:

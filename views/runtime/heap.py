@@ -23,7 +23,7 @@ class Heap:
     def keep(self, text: Text) -> Text:
         """The text as it is stored."""
         tail = Var(text.tail)
-        with when(text.is_long):
+        with when(text.is_long, likely=False):
             tail.value = self.size.value
             self._buffer.require(tail.value + text.length)
             self._buffer.span.write(tail.value, text.long_bytes)
@@ -32,7 +32,7 @@ class Heap:
 
     def fetch(self, stored: Text) -> Text:
         tail = Var(stored.tail)
-        with when(stored.is_long):
+        with when(stored.is_long, likely=False):
             tail.value = self._buffer.span.part(stored.tail, stored.length).address.as_int()
         return Text(stored.head, tail.value)
 

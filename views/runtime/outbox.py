@@ -63,7 +63,7 @@ class Outbox:
         start = offsets.get(0, 32).unsigned(64)
         end = start + text.length
         data.require(end + INLINE_BYTES)
-        with either(text.is_long) as (long, short):
+        with either(text.is_long, likely=False) as (long, short):
             with long:
                 ensure(end < 1 << 31)
                 data.span.write(start, text.long_bytes)

@@ -34,8 +34,7 @@ class Rows:
         self._text_offsets = self.layout.text_offsets
 
     def at(self, row: Int) -> Record:
-        width = self.layout.width
-        return Record(self.layout, self._buffer.span.part(row * width, width), self.heap)
+        return Record(self.layout, self._buffer.span.item(row, self.layout.width), self.heap)
 
     def reserve(self, values: Row, rows: Int | int = 1) -> None:
         """Make sure of room for more rows, and for the text among these values."""

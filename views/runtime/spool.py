@@ -16,8 +16,7 @@ class Spool:
         self.count, self.start = arena.cell(), arena.cell()
 
     def at(self, index: Int | int) -> Record:
-        width = self._layout.width
-        return Record(self._layout, self._buffer.span.part(index * width, width), self._heap)
+        return Record(self._layout, self._buffer.span.item(index, self._layout.width), self._heap)
 
     def reserve(self) -> None:
         self._buffer.require((self.count.value + 1) * self._layout.width)

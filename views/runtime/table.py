@@ -44,8 +44,11 @@ class Table(KeyedRows):
             ordering.insert(row)
         return row
 
-    @routine
     def remove(self, row: Int) -> None:
+        self._remove(row)
+
+    @routine
+    def _remove(self, row: Int) -> None:
         for ordering in self.orderings.values():
             ordering.remove(row)
         super().remove(row)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from postline.views.staging import Address, Bool, Int, Span, Var, either, select, shared, when
 
 INLINE_BYTES = 12
+_MASKS = b"\xff" * INLINE_BYTES + bytes(INLINE_BYTES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,18 +30,20 @@ class Text:
     @staticmethod
     def within(data: Span, start: Int, length: Int) -> Text:
         """Long text is not copied, so `data` must outlast the event."""
-        content = data.part(start, length)
-        with either(data.holds(start, INLINE_BYTES), likely=True) as (room, at_the_end):
-            with room:
-                first = data.part(start, INLINE_BYTES)
-                prefix, rest = Var(first.load(0, 32)), Var(first.load(4))
-            with at_the_end:
-                last = Span.scratch(INLINE_BYTES)
-                _pad(last, content)
-                prefix.value, rest.value = last.load(0, 32), last.load(4)
-        head = length | _first_bytes(prefix.value.unsigned(64), length.min(4)) << 32
-        tail = _first_bytes(rest.value, (length - 4).max(0).min(8))
-        return Text(head, select(length > INLINE_BYTES, content.address.as_int(), tail))
+        head, tail = Var(length), Var(length)
+        with either((length <= INLINE_BYTES) & data.holds(start, INLINE_BYTES), likely=True) as (short, otherwise):
+            with short:
+                content, mask = (
+                    data.part(start, INLINE_BYTES),
+                    Span.constant(_MASKS).part(INLINE_BYTES - length, INLINE_BYTES),
+                )
+                head.value = length | (content.load(0, 32) & mask.load(0, 32)).unsigned(64) << 32
+                tail.value = content.load(4) & mask.load(4)
+            with otherwise:
+                words = Span.scratch(16)
+                _view(words, data.part(start, length))
+                head.value, tail.value = words.get(0), words.get(1)
+        return Text(head.value, tail.value)
 
     @property
     def length(self) -> Int:
@@ -69,7 +72,7 @@ class Text:
     def equals(self, other: Text) -> Bool:
         alike = self.head == other.head
         equal = Var(alike & (self.tail == other.tail))
-        with when(alike & self.is_long):
+        with when(alike & self.is_long, likely=False):
             equal.value = self.long_bytes.compare(other.long_bytes) == 0
         return equal.value
 
@@ -79,12 +82,13 @@ class Text:
         return select(order == 0, self.length - other.length, order)
 
 
-def _first_bytes(word: Int, count: Int) -> Int:
-    half = count << 2  # Two shifts, because one by the whole width is undefined.
-    return word & ~(Int.of(-1) << half << half)
-
-
 @shared
-def _pad(target: Span, content: Span) -> None:
-    target.fill()
-    target.write(0, content)
+def _view(words: Span, content: Span) -> None:
+    words.part(0, 16).fill()
+    words.store(0, content.length.unsigned(32))
+    with either(content.length > INLINE_BYTES) as (long, short):
+        with long:
+            words.store(4, content.load(0, 32))
+            words.store(8, content.address.as_int())
+        with short:
+            words.write(4, content)

@@ -13,6 +13,7 @@ from postline.views.staging.function import BYTE, POINTER, VOID, WORD, builder, 
 from postline.views.staging.values import FALSE, TRUE, Bool, Int, Value
 
 _I32 = ir.IntType(32)
+ARGUMENT_BYTES = 16
 
 
 class Address(Value):
@@ -63,13 +64,24 @@ class Span:
         """Whether `part` would stay inside. Negative numbers do not."""
         if isinstance(offset, int) and isinstance(length, int) and isinstance(self._length, int):
             return Bool.of(0 <= offset <= offset + length <= self._length)
+        if isinstance(length, int) and length == 1:
+            return Int.of(offset).below(self._length)
         if isinstance(length, int):
-            return Int.of(offset).below((self.length - (length - 1)).max(0))
-        return ~self.length.below(offset) & ~(self.length - offset).below(length)
+            return self.length - length - offset | offset >= 0
+        end = Int.of(length) + offset
+        return self.length - end | end | offset | length >= 0
 
     def part(self, offset: Int | int, length: Int | int) -> Span:
         ensure(self.holds(offset, length))
         return Span(self.address + offset, length)
+
+    def item(self, index: Int | int, width: int) -> Span:
+        """A part of the span taken as an array, which is cheaper to check."""
+        offset = index * width
+        if isinstance(offset, int):
+            return self.part(offset, width)
+        ensure((offset + (width - 1)).below(self._length))
+        return Span(self.address + offset, width)
 
     def rest(self, offset: Int | int) -> Span:
         ensure(~self.length.below(offset))
@@ -84,10 +96,10 @@ class Span:
 
     def get(self, index: Int | int, bits: int = 64) -> Int:
         """An item of the span taken as an array."""
-        return self.load(index * (bits // 8), bits)
+        return self.item(index, bits // 8).load(0, bits)
 
     def set(self, index: Int | int, value: Int) -> None:
-        self.store(index * (value.bits // 8), value)
+        self.item(index, value.bits // 8).store(0, value)
 
     def byte(self, offset: Int | int) -> Int:
         """From 0 to 255, in 64 bits."""
@@ -146,12 +158,13 @@ class Packed:
 class Arguments:
     """The staged side of a Packed. Take each argument in the order in which it was packed."""
 
-    def __init__(self, words: Span) -> None:
-        self._words, self._taken = words, 0
+    def __init__(self, words: Span, at_least: int = 0) -> None:
+        """Saying how many will be taken checks the bounds once."""
+        self._words, self._taken = words.part(0, at_least * ARGUMENT_BYTES) if at_least else words, 0
 
     def _take(self) -> Span:
         self._taken += 1
-        return self._words.part(16 * (self._taken - 1), 16)
+        return self._words.item(self._taken - 1, ARGUMENT_BYTES)
 
     def integer(self) -> Int:
         return self._take().get(0)

@@ -36,6 +36,16 @@ def _host() -> tuple[Any, str, str]:
     return target, binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
 
 
+def _optimise(code: binding.ModuleRef, machine: binding.TargetMachine) -> None:
+    """Staging has already specialised and inlined. LLVM's full pipeline takes ten times as long, to gain little."""
+    passes = binding.create_new_module_pass_manager()
+    passes.add_simplify_cfg_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(code, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2)))
+
+
 class Module:
     """Functions that are compiled together."""
 
@@ -76,10 +86,7 @@ class Module:
             self.ir.triple, self.ir.data_layout = machine.triple, str(machine.target_data)
             code = binding.parse_assembly(str(self.ir))
             code.verify()
-            tuning = binding.create_pipeline_tuning_options(speed_level=2)
-            tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
-            passes = binding.create_pass_builder(machine, tuning)
-            passes.getModulePassManager().run(code, passes)
+            _optimise(code, machine)
             self._engine = binding.create_mcjit_compiler(code, machine)
             self._engine.finalize_object()
         self.ir, self.routines = None, {}
