@@ -97,17 +97,17 @@ class Register:
 
     def rejects(self) -> pa.Table:
         rejections = self._rejections.whole()
-        return self.with_evidence(rejections.set_column(2, "code", code_names(rejections["code"])))
+        inputs = pa.array(self._input_names, pa.string()).take(rejections["input"])
+        named = [rejections["event"], inputs, code_names(rejections["code"]), rejections["reason"]]
+        return self.with_evidence(pa.table(named, names=_REJECTIONS.names))
 
     def with_evidence(self, events: pa.Table) -> pa.Table:
-        """Name the `input` of each filed `event`, and add its evidence."""
+        """Add the evidence of each filed `event`."""
         import pyarrow.compute as pc
 
         evidence = self._evidence.whole()
         evidence = evidence.take(pc.index_in(events["event"], value_set=evidence["event"]))
-        columns = {name: events[name] for name in events.column_names}
-        columns["input"] = pa.array(self._input_names, pa.string()).take(events["input"])
-        return pa.table(columns | {name: evidence[name] for name in EVIDENCE.names})
+        return pa.table({name: table[name] for table in (events, evidence) for name in table.column_names})
 
     def snapshot(self) -> dict[str, pa.Table]:
         piles = {"evidence": self._evidence, "rejections": self._rejections, "settled": self._settled}
