@@ -18,6 +18,7 @@ from postline.adapters.kafka.wire import Cluster, patiently
 _BATCH_BYTES_MAX = 1_000_000  # Whatever the topic allows, since readers fetch a mebibyte at a time by default.
 _STEP_ROWS, _JOB_ROWS = 8192, 1 << 16  # A step stays in the cache from encoding to compression. A job is a thread's.
 _INLINE_ROWS_MAX, _INLINE_BYTES_MAX = 2048, 1 << 20  # So few are encoded sooner than a thread would hand them back.
+_ONE_ROW = pa.table({"": pa.nulls(1)})
 
 
 class KafkaSink:
@@ -62,7 +63,8 @@ class KafkaSink:
     async def publish(self, places: Mapping[str, int], changes: Sequence[WindowChange]) -> None:
         for change in changes:
             claim = self._claims[change.window]
-            await self._add(claim, change.deleted, tombstones=True)
+            is_gone = not claim.output.key and not change.rows.num_rows  # A window with no key has lost its one row.
+            await self._add(claim, _ONE_ROW if is_gone else change.deleted, tombstones=True)
             await self._add(claim, change.rows)
         for name, commit in places.items():
             self._claims[name].marker.commit = commit

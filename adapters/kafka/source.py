@@ -77,7 +77,7 @@ class KafkaSource:
         self._reader.check()
         if not (feeds := self._next_feeds()):
             if progress := self._report():
-                yield Arrival({}, progress=progress)
+                yield Arrival({}, progress=progress, backlog=self._has_backlog())
             else:
                 await self._reader.change()
             return
@@ -87,7 +87,10 @@ class KafkaSource:
             arrival, positions = self._decode(slices) if inline else await asyncio.to_thread(self._decode, slices)
             self._reader.advance(positions)
             more = len(arrival.events) == SLICE_RECORDS_MAX
-            yield replace(arrival, progress=self._report(), backlog=sum(self.lag().values()) > SLICE_RECORDS_MAX)
+            yield replace(arrival, progress=self._report(), backlog=self._has_backlog())
+
+    def _has_backlog(self) -> bool:
+        return sum(self.lag().values()) > SLICE_RECORDS_MAX
 
     def _next_feeds(self) -> list[Feed]:
         """None while a partition that is behind has nothing fetched, since its next record may be the earliest."""

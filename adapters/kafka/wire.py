@@ -206,7 +206,7 @@ class Cluster:
 
     async def create(self, topics: Mapping[str, tuple[int, Mapping[str, str]]]) -> None:
         """Create topics, each with this many partitions and these settings, unless someone else just has."""
-        wanted = [(name, size, BROKERS_DEFAULT, [], list(config.items())) for name, (size, config) in topics.items()]
+        wanted = [(name, size, BROKERS_DEFAULT, (), list(config.items())) for name, (size, config) in topics.items()]
         reply = await self._ask(self._controller, CreateTopicsRequest(wanted, 1000 * REQUEST_SECONDS_MAX, False))
         for topic, code, detail in reply.topic_errors:
             if code and code != _TOPIC_EXISTS:
@@ -221,7 +221,8 @@ class Cluster:
 
     async def offsets(self, edge: Edge) -> dict[Partition, int]:
         """Of every partition located."""
-        (isolation, timestamp), found = edge.value, {}
+        isolation, timestamp = edge.value
+        found: dict[Partition, int] = {}
         led = defaultdict(list)
         for partition, leader in self.leaders.items():
             led[leader].append((partition, (partition.number, timestamp)))
