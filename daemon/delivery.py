@@ -61,6 +61,7 @@ class Delivery:
         # The rest is set anew with each connection.
         self._places: dict[str, int] = {}
         self._refills: set[str] = set()
+        self._is_new = True  # A first round refills, and spares a sink that is up to date the rows of the replay.
         self._deleted: dict[str, list[pa.Table]] = defaultdict(list)
         self._deleted_bytes = 0
         self._sent_bytes = 0  # Since the last publication.
@@ -75,6 +76,10 @@ class Delivery:
     @property
     def is_stalled(self) -> bool:
         return self._outbox.is_stalled
+
+    @property
+    def is_idle(self) -> bool:
+        return self.connection.state is State.UP and not self._has_work()
 
     def offer(self, durable: Durable) -> None:
         now = self._loop.clock.wall()
@@ -97,12 +102,7 @@ class Delivery:
         """Wait until the sink shows the last durable commit, or fails."""
         self._backlog = False
         self.advance_places(self._loop.durable)
-        await self._changed.until(
-            lambda: (
-                self.connection.state in (State.DOWN, State.HALTED)
-                or (self.connection.state is State.UP and not self._has_work())
-            )
-        )
+        await self._changed.until(lambda: self.is_idle or self.connection.state in (State.DOWN, State.HALTED))
 
     async def run(self) -> None:
         await self.connection.maintain(self._serve, self._close)
@@ -129,7 +129,7 @@ class Delivery:
             if window not in places or places[window].partial or places[window].commit < since
         }
         self._outbox.open(min(self._places.values(), default=self._loop.durable))
-        self._published_at = self._loop.clock.steady()
+        self._is_new, self._published_at = True, self._loop.clock.steady()
         self._note_delivered(0 if self._refills else self._outbox.taken)
         self.connection.mark_up()
 
@@ -142,7 +142,7 @@ class Delivery:
         await self._sink.close()
 
     def _has_work(self) -> bool:
-        return bool(self._refills) or self.delivered != self._loop.durable or self._places_are_old()
+        return self._is_new or self.delivered != self._loop.durable or self._places_are_old()
 
     def _places_are_old(self) -> bool:
         return any(place < self._place_min for place in self._places.values())
@@ -166,7 +166,7 @@ class Delivery:
         changes = self._take_changes(rows, self._refills)
         if changes or self._sent_bytes or self._places_are_old():
             await self._show(self._sink.outputs, changes)
-        self._refills.clear()
+        self._refills, self._is_new = set(), False
         self._note_delivered(commit)
 
     async def _take_rows(self) -> tuple[int, dict[str, pa.Table]]:

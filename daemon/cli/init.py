@@ -7,19 +7,7 @@ from pathlib import Path
 from postline.daemon.errors import UserError
 
 _STARTER = Path(__file__).parent / "programs" / "starter"
-_SAMPLES = {
-    "accounts.jsonl": """\
-{"account": "bank", "owner": "Funding", "overdraft": "1000000.00"}
-{"account": "shop", "owner": "Corner shop", "overdraft": "0.00"}
-{"account": "cafe", "owner": "Station cafe", "overdraft": "50.00"}
-""",
-    "transfers.jsonl": """\
-{"id": "t1", "payer": "bank", "payee": "shop", "amount": "100.00"}
-{"id": "t2", "payer": "shop", "payee": "cafe", "amount": "30.50"}
-{"id": "t2", "payer": "shop", "payee": "cafe", "amount": "30.50"}
-{"id": "t3", "payer": "cafe", "payee": "shop", "amount": "5.25"}
-""",
-}
+_SAMPLES = ("accounts.jsonl", "transfers.jsonl")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     folder: Path = arguments.folder
-    files = {name: (_STARTER / name).read_text(encoding="utf-8") for name in ("views.sql", "postline.toml")} | _SAMPLES
+    files = {name: (_STARTER / name).read_text(encoding="utf-8") for name in ("views.sql", "postline.toml", *_SAMPLES)}
     for path in [*folder.glob("*.sql"), *(folder / name for name in files)]:
         if path.exists() or path.is_symlink():
             raise UserError(f"{path} already exists, so nothing was written. Choose another folder.")

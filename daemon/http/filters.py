@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 
 import pyarrow as pa
 
@@ -44,5 +45,5 @@ def apply_filter(rows: pa.Table, wanted: Filter) -> pa.Table:
     import pyarrow.compute as pc
 
     for name, values in wanted.items():
-        rows = rows.filter(pc.is_in(rows[name], value_set=values))
+        rows = rows.filter(reduce(pc.or_, (pc.equal(rows[name], value) for value in values)))  # is_in lacks decimal64.
     return rows

@@ -104,7 +104,7 @@ class SegmentLog:
             return
         expected = max((first for first in numbered(self._folder, _SUFFIX) if first <= after + 1), default=after + 1)
         while expected <= self.last_commit:
-            first, path = expected, numbered_path(self._folder, expected, _SUFFIX)
+            path = numbered_path(self._folder, expected, _SUFFIX)
             if not path.exists():
                 raise Damaged(path, "it is missing")
             with FrameReader(path, self._log_id) as reader:
@@ -114,9 +114,9 @@ class SegmentLog:
                     if frame.commit > after:
                         yield reader, frame
                     expected += frame.is_last
-            is_followed = expected > first and numbered_path(self._folder, expected, _SUFFIX).exists()
-            if expected <= self.last_commit and not is_followed:
-                raise Damaged(path, f"commit {expected} is neither in it nor at the start of a segment")
+            following = numbered_path(self._folder, expected, _SUFFIX)
+            if expected <= self.last_commit and (following == path or not following.exists()):
+                raise Damaged(path, f"it ends before commit {expected}, and no {following.name} follows it")
 
 
 def _last_whole_commit(reader: FrameReader, first_commit: int) -> tuple[int, int]:

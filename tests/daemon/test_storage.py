@@ -1,0 +1,174 @@
+"""What a crash may leave is repaired, and anything else is refused by name."""
+
+import json
+import os
+import stat
+
+import pyarrow as pa
+import pytest
+
+from postline.daemon.books import Entry
+from postline.daemon.commits import Commit
+from postline.daemon.errors import UserError
+from postline.daemon.storage import frames, log
+from postline.daemon.storage.folder import open_folder
+from postline.daemon.storage.snapshots import Snapshot, worth_keeping
+from postline.views.events import ANSWERS, Events, Posting
+from tests.daemon.harness import PROGRAM
+
+
+def commit(number, entries=1):
+    records = pa.record_batch({"id": [number]})
+    posting = Posting(
+        number, ANSWERS.empty_table(), {"journal": pa.table(records)}, {"accounts": pa.table({"k": ["x"]})}
+    )
+    return Commit(number, [Entry(number, Events({"moves": records}), posting)] * entries, {"bus": {"p": number}})
+
+
+def write(folder, *groups):
+    """Sync each group of commits once, and give the length of the last segment after each."""
+    with open_folder(folder, PROGRAM) as data:
+        ends = []
+        for group in groups:
+            data.log.append(group)
+            ends.append(segments(folder)[-1].stat().st_size)
+        return ends
+
+
+def replayed(folder, after=0):
+    with open_folder(folder, PROGRAM) as data:
+        return [each.number for each, _ in data.log.replay(after)]
+
+
+def segments(folder):
+    return sorted(folder.glob("log/*.log"))
+
+
+def flip(path, offset):
+    content = bytearray(path.read_bytes())
+    content[offset] ^= 0x10
+    path.write_bytes(content)
+
+
+@pytest.fixture(autouse=True)
+def _no_waiting_for_the_disk(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    monkeypatch.setattr(log, "_sync_data", lambda _: None)
+
+
+def test_commits_come_back_across_segments_and_starts(tmp_path, monkeypatch):
+    monkeypatch.setattr(log, "SEGMENT_BYTES", 2000)
+    write(tmp_path, *([commit(number)] for number in range(1, 8)))
+    write(tmp_path, [commit(8, entries=3), commit(9)])
+    assert len(segments(tmp_path)) > 2
+    for after in range(10):
+        assert replayed(tmp_path, after) == list(range(after + 1, 10))
+    with open_folder(tmp_path, PROGRAM) as data:
+        (eighth, _), _ = data.log.replay(7)
+        assert (len(eighth.entries), eighth.progress) == (3, {"bus": {"p": 8}})
+        assert eighth.entries[0].events.records["moves"].to_pydict() == {"id": [8]}
+        outbound = [
+            (name, table["id"].to_pylist()) for each in data.log.outbound(7, ["journal"]) for name, table in each.tables
+        ]
+        assert outbound == [("journal", [8])] * 3 + [("journal", [9])]
+
+
+def test_a_tail_torn_at_any_byte_loses_only_the_unfinished_commit(tmp_path):
+    first, second = write(tmp_path, [commit(1)], [commit(2, entries=2)])
+    (path,) = segments(tmp_path)
+    content = path.read_bytes()
+    for length in range(first, second, 7):
+        path.write_bytes(content[:length])
+        assert (replayed(tmp_path), path.stat().st_size) == ([1], first)
+    write(tmp_path, [commit(2)])
+    assert replayed(tmp_path) == [1, 2]
+
+
+def test_a_hole_in_the_last_write_is_a_torn_tail_even_if_whole_commits_follow(tmp_path):
+    first, _ = write(tmp_path, [commit(1)], [commit(2), commit(3)])
+    flip(segments(tmp_path)[0], first + 60)
+    assert replayed(tmp_path) == [1]
+
+
+def test_damage_to_any_synced_byte_is_refused_and_nothing_is_cut(tmp_path):
+    first, second = write(tmp_path, [commit(1, entries=2)], [commit(2)])
+    (path,) = segments(tmp_path)
+    for offset in range(0, first, 3):
+        flip(path, offset)
+        with pytest.raises(UserError, match=f"{path.name} is damaged"):
+            replayed(tmp_path)
+        flip(path, offset)
+    assert (replayed(tmp_path), path.stat().st_size) == ([1, 2], second)
+
+
+@pytest.mark.parametrize(
+    "harm", [os.unlink, lambda path: flip(path, 100), lambda path: os.truncate(path, frames.HEADING_BYTES)]
+)
+@pytest.mark.parametrize("index", [0, 1])
+def test_a_harmed_older_segment_is_named(tmp_path, monkeypatch, harm, index):
+    monkeypatch.setattr(log, "SEGMENT_BYTES", 100)
+    write(tmp_path, [commit(1)], [commit(2)], [commit(3)])
+    path = segments(tmp_path)[index]
+    harm(path)
+    with pytest.raises(UserError, match=path.name):
+        replayed(tmp_path)
+
+
+def test_a_log_that_ends_before_a_snapshot_is_refused(tmp_path):
+    write(tmp_path, [commit(1)])
+    with open_folder(tmp_path, PROGRAM) as data:
+        data.snapshots.write(Snapshot(1, {}, {}))
+    flip(segments(tmp_path)[0], -1)
+    with pytest.raises(UserError, match="ends at commit 0, but a snapshot has commit 1"):
+        replayed(tmp_path)
+
+
+def test_short_writes_are_finished(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "writev", lambda descriptor, buffers: os.write(descriptor, b"".join(buffers)[:13]))
+    write(tmp_path, [commit(1), commit(2)])
+    assert replayed(tmp_path) == [1, 2]
+
+
+@pytest.mark.parametrize("harm", [lambda path: flip(path, 300), lambda path: os.truncate(path, frames.HEADING_BYTES)])
+def test_a_damaged_snapshot_gives_way_to_an_older_one(tmp_path, harm):
+    tables = {"rows": pa.table({"n": range(100_000)}), "none": ANSWERS.empty_table()}
+    with open_folder(tmp_path, PROGRAM) as data:
+        for number in (1, 2):
+            data.snapshots.write(Snapshot(number, {"bus": {"p": number}}, tables))
+        harm(max(tmp_path.glob("snapshots/*")))
+        assert data.snapshots.latest()[0] == Snapshot(1, {"bus": {"p": 1}}, tables)
+
+
+def test_snapshots_thin_out_with_age():
+    kept = set()
+    for number in range(1, 5001):
+        kept = worth_keeping({*kept, number})
+    assert {1, 4999, 5000} <= kept
+    assert 5 <= len(kept) <= 10
+
+
+def test_each_start_has_a_new_epoch_on_the_same_private_log(tmp_path):
+    starts = []
+    for _ in range(2):
+        with open_folder(tmp_path / "data", PROGRAM) as data:
+            starts.append((data.log_id, data.epoch))
+    assert starts == [(data.log_id, 1), (data.log_id, 2)]
+    assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*")} == {0o700, 0o600}
+
+
+def test_newer_formats_are_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(frames, "FORMAT", 2)
+        with pytest.raises(UserError, match=r"\.log has format 2"):
+            write(tmp_path)
+    (tmp_path / "identity.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(UserError, match=r"identity\.json has format 3"):
+        write(tmp_path)
+
+
+@pytest.mark.parametrize("pattern", ["identity.json", "log/*"])
+def test_a_half_deleted_folder_is_not_taken_for_a_new_one(tmp_path, pattern):
+    write(tmp_path, [commit(1)])
+    next(tmp_path.glob(pattern)).unlink()
+    with pytest.raises(UserError, match="is damaged"):
+        write(tmp_path)
