@@ -15,7 +15,7 @@ from postline.views.operators.check import GroupCheck, RowCheck
 from postline.views.operators.lookup import LookupStep
 from postline.views.operators.waits import Awaited
 from postline.views.operators.window import GroupedWindow, Window, refuse_null
-from postline.views.plan.lineage import awaited_lookups, loses_rows, reached_in_round, selects_into
+from postline.views.plan.lineage import leading_lookups, loses_rows, reached_in_round, selects_into
 from postline.views.plan.program import Access, Check, Element, Filter, Lookup, Program, Rule, Select
 from postline.views.plan.types import BIGINT, Column
 from postline.views.runtime.buffer import Arena, attempt
@@ -42,15 +42,10 @@ class Dataflow:
             for element in program.elements
             if element.name in sources or not element.is_window
         }
-        awaited = awaited_lookups(program)
+        leading = leading_lookups(program)
         self.lookups = {
             (element.name, select, step): LookupStep(
-                arena,
-                self.reason,
-                element.name,
-                step,
-                self.windows[step.window],
-                self.awaited if step in awaited else None,
+                arena, self.reason, element.name, step, self.windows[step.window], self.awaited, step in leading
             )
             for element, select in selects
             for step in select.steps

@@ -1,5 +1,7 @@
 """The ids that a stream has seen. Each keeps one word: a digest of its record's values, over a byte of its verdict."""
 
+from dataclasses import dataclass
+
 from postline.views.events import Code
 from postline.views.functions.reason import Reason, listing
 from postline.views.operators.answers import DUPLICATE
@@ -7,11 +9,18 @@ from postline.views.plan.program import Element
 from postline.views.plan.types import BIGINT, Column
 from postline.views.runtime.buffer import OK, PARKED, Arena
 from postline.views.runtime.datum import Datum, Row
+from postline.views.runtime.hash_index import Probe
 from postline.views.runtime.hashing import digest
 from postline.views.runtime.rows import KeyedRows
 from postline.views.staging import Bool, Int, select, when
 
 _VERDICT = 0xFF
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    probe: Probe
+    digest: Int
 
 
 class Ids(KeyedRows):
@@ -30,10 +39,15 @@ class Ids(KeyedRows):
                 total += select(value.null, Int.of(0), digest(column.name, [value]))
         return total & ~_VERDICT
 
-    def recall(self, seen: Int, row: Row) -> tuple[Int, Bool]:
+    def look_for(self, row: Row) -> Sighting:
+        """Also makes room to remember the id, and so may give FULL."""
+        self.reserve(self.id_of(row))
+        return Sighting(self.probe(self.id_of(row)), self._digest(row))
+
+    def recall(self, sighting: Sighting, row: Row) -> tuple[Int, Bool]:
         """The status for a record whose id has been seen, and whether that repeats an earlier answer."""
-        word = self.at(seen).get(self._word).number
-        verdict, repeats = word.signed(8).signed(64), word & ~_VERDICT == self._digest(row)
+        word = self.at(sighting.probe.row).get(self._word).number
+        verdict, repeats = word.signed(8).signed(64), word & ~_VERDICT == sighting.digest
         with when(~repeats | (verdict != OK), likely=False):
             named = [*listing((column.name for column in self._stream.key_columns), self.id_of(row))]
             for condition, words in (
@@ -46,9 +60,9 @@ class Ids(KeyedRows):
         status = select(verdict == OK, Int.of(DUPLICATE), verdict)
         return select(repeats, status, Int.of(Code.ID_REUSED)), repeats & (verdict != OK)
 
-    def remember(self, row: Row, status: Int) -> None:
+    def remember(self, sighting: Sighting, row: Row, status: Int) -> None:
         with when(status != Code.BAD_VALUE):
-            self.put([*self.id_of(row), Datum.of_int(self._digest(row) | status & _VERDICT)])
+            self.put([*self.id_of(row), Datum.of_int(sighting.digest | status & _VERDICT)], sighting.probe)
 
     def revise(self, row: Row, status: Int) -> None:
         """A parked event has come to its end."""

@@ -3,7 +3,7 @@
 Filing can need room too. It asks for all of it before changing anything, so that FULL leaves no trace.
 """
 
-from postline.views.events import Op, record_schema
+from postline.views.events import Op
 from postline.views.operators.answers import RETRY, Answers
 from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.ids import Ids
@@ -12,11 +12,11 @@ from postline.views.operators.waits import Waits
 from postline.views.operators.window import refuse_null
 from postline.views.plan.program import Element
 from postline.views.plan.types import BIGINT, TEXT, Column
-from postline.views.runtime.arrays import Array, unpack_arrays
 from postline.views.runtime.buffer import FULL, OK, PARKED, attempt
 from postline.views.runtime.datum import Datum, Row
+from postline.views.runtime.inbox import Inbox
 from postline.views.runtime.rows import KeyedRows
-from postline.views.staging import FALSE, Bool, Int, Span, Var, either, give, routine, select, when
+from postline.views.staging import FALSE, Bool, Int, Span, Var, any_of, either, give, routine, select, when
 
 
 class Input:
@@ -28,13 +28,8 @@ class Input:
     def __init__(self, dataflow: Dataflow, waits: Waits, answers: Answers, element: Element) -> None:
         self.element, self.number = element, dataflow.program.inputs.index(element)
         self._dataflow, self._waits, self._answers = dataflow, waits, answers
+        self.inbox = Inbox(dataflow.arena, element.columns)
         self.transaction = Transaction(dataflow, waits, element)
-
-    def _read(self, records: Span, index: Int) -> tuple[Row, list[Array]]:
-        """A record's values, and the arrays that follow them."""
-        columns, arrays = self.element.columns, unpack_arrays(records, len(record_schema(self.element)))
-        row = [array.datum(index, column.type) for array, column in zip(arrays, columns, strict=False)]
-        return row, arrays[len(columns) :]
 
     def _answer(self, event: Int, index: Int | int, status: Int, repeat: Bool = FALSE) -> Int:
         return self._answers.give(event, Int.of(self.number), Int.of(index), status, repeat)
@@ -55,11 +50,10 @@ class WindowInput(Input):
 
     @routine
     def _post(self, records: Span, index: Int, event: Int) -> Int:
-        row, (ops, given) = self._read(records, index)
-        op = ops.item(index, 1).byte(0)
-        with when(op == Op.REFUSED, likely=False):
+        record = self.inbox.at(index)
+        with when(record["op"] == Op.REFUSED, likely=False):
             give(OK)
-        self._dataflow.windows[self.element.name].apply(row, op, given.item(index, len(row)))
+        self._dataflow.windows[self.element.name].apply(record.read(), record["op"], self.inbox.given(records, index))
         return self.transaction.run(event)
 
 
@@ -75,31 +69,32 @@ class StreamInput(Input):
 
     @routine
     def arrive(self, records: Span, index: Int, event: Int) -> Int:
-        row, (ops,) = self._read(records, index)
-        with when(ops.item(index, 1).byte(0) == Op.REFUSED, likely=False):
+        record, columns = self.inbox.at(index), self.element.columns
+        with when(record["op"] == Op.REFUSED, likely=False):
             give(OK)
-        status = Var(self._refuse_nulls(*(value.null for value in row)))
-        with when(status.value != OK, likely=False):
-            give(self._answer(event, index, status.value))
-        row = [(v if c.nullable else v.not_null()).canonical() for c, v in zip(self.element.columns, row, strict=True)]
+        with when(any_of(record.get(n).null for n, column in enumerate(columns) if not column.nullable), likely=False):
+            give(self._answer(event, index, self._refuse_nulls(index)))
+        row = [
+            value if column.nullable else value.not_null() for column, value in zip(columns, record.read(), strict=True)
+        ]
         if self.ids:
-            with when((seen := self.ids.find(self.ids.id_of(row))) != 0):
-                give(self._answer(event, index, *self.ids.recall(seen, row)))
-            self.ids.reserve(self.ids.id_of(row))
-        status.value = self._run(row, event)
+            sighting = self.ids.look_for(row)
+            with when(sighting.probe.row != 0, likely=False):
+                give(self._answer(event, index, *self.ids.recall(sighting, row)))
+        status = Var(self._run(row, event))
         with when((status.value != OK) & (status.value != FULL), likely=False):
             status.value = select(self._file(event, index, status.value) == FULL, Int.of(FULL), status.value)
         self.transaction.end(status.value)
         with when(status.value == FULL, likely=False):
             give(FULL)
         if self.ids:
-            self.ids.remember(row, status.value)
+            self.ids.remember(sighting, self._spool.at(0).read(), status.value)
         return Int.of(OK)
 
     @routine
-    def _refuse_nulls(self, *nulls: Bool) -> None:
-        for column, null in zip(self.element.columns, nulls, strict=True):
-            refuse_null(self._dataflow.reason, self.element, column, null)
+    def _refuse_nulls(self, index: Int) -> None:
+        for column, value in zip(self.element.columns, self.inbox.at(index).read(), strict=True):
+            refuse_null(self._dataflow.reason, self.element, column, value.null)
 
     def _run(self, row: Row, event: Int) -> Int:
         self._dataflow.pass_on(self.element.name, row)

@@ -18,11 +18,13 @@ from postline.views.staging import FALSE, TRUE, Block, Bool, Int, Var, all_of, a
 
 class LookupStep:
     def __init__(
-        self, arena: Arena, reason: Reason, owner: str, lookup: Lookup, window: Window, awaited: Awaited | None
+        self, arena: Arena, reason: Reason, owner: str, lookup: Lookup, window: Window, awaited: Awaited, leads: bool
     ) -> None:
+        """It `leads` if what it finds decides what another lookup, which can park, looks for."""
+        self._leads, self._parks = leads, window.element.parks and not lookup.outer
         self.owner, self.window = owner, window
         self._reason, self._lookup, self._awaited = reason, lookup, awaited
-        self.cause = Cause(window, lookup) if awaited else None
+        self.cause = Cause(window, lookup) if leads or self._parks else None
         self._ordering = window.ordered_by(lookup.as_of.column) if lookup.as_of else None
         self.found, self.missed = arena.cell(), arena.cell()
 
@@ -40,7 +42,7 @@ class LookupStep:
             )
         stored = [_as_key(v, element.columns[column].type) for (column, _), v in zip(lookup.keys, values, strict=True)]
         key, possible = [value for value, _ in stored], ~null & all_of(fits for _, fits in stored)
-        if self._awaited and self.cause:
+        if self.cause and self._leads:
             self._awaited.note(*self.cause.sought(key, moment))
         result = [DatumVar(column.type, nullable=lookup.outer or column.nullable) for column in element.columns]
         with block() as finding:
@@ -50,10 +52,12 @@ class LookupStep:
                 else:
                     self._accept(self.window.table.find(key), row, result, finding)
             self.missed.value += 1
+            if self.cause and not self._leads:
+                self._awaited.note(*self.cause.sought(key, moment))
             if not lookup.outer:
                 passing = " that passes the rest of the ON" if lookup.condition else ""
                 self._reason.say(f"{self.owner} found no row in {element.name} for ", *sought, passing)
-                give(PARKED if element.parks else Code.KEY_MISSING)
+                give(PARKED if self._parks else Code.KEY_MISSING)
         return [*row, *(column.value for column in result)]
 
     def _describe(self, values: Row, moment: Datum | None) -> list[Phrase]:
@@ -80,20 +84,19 @@ class LookupStep:
         if as_of is None or ordering is None:
             raise TypeError("not an ASOF lookup")
         backwards = as_of.comparison in (Function.GREATER, Function.GREATER_OR_EQUAL)
-        column, index, root = self.window.stored_index(as_of.column), ordering.index, ordering.root(key)
+        column, group = self.window.stored_index(as_of.column), ordering.group(key)
 
-        def satisfies(node: Int) -> Bool:
-            value = table.at(node).get(column)  # NULL sorts first, and so is met last or never.
-            return value.null & Bool.of(backwards) | ~value.null & compare(as_of.comparison, moment, value)
+        def is_early(node: Int) -> Bool:
+            value = table.at(node).get(column)
+            satisfies = compare(as_of.comparison, moment, value)
+            return value.null | (satisfies if backwards else ~satisfies)
 
-        candidate = Var(index.search(root, satisfies, last=backwards))
+        candidate = Var(ordering.split(group, is_early)[0 if backwards else 1])
         with loop() as trying:
             tried = candidate.value
             trying.leave((tried == 0) | table.at(tried).get(column).null)
             self._accept(tried, row, result, finding)
-            candidate.value = index.search(
-                root, lambda node: index.precedes(*(node, tried) if backwards else (tried, node)), last=backwards
-            )
+            candidate.value = ordering.neighbour(group["root"], tried, backwards)
 
 
 def _as_key(value: Datum, kind: Type) -> tuple[Datum, Bool]:

@@ -34,7 +34,7 @@ class PostingPass:
         for source, cursor in zip(self.inputs, self._cursors, strict=True):
             batch = events.records.get(name := source.element.name)
             arguments += (-1, 0, None) if batch is None else (positions[name], len(batch), pack_arrays(batch.columns))
-            cursor.held = 0
+            cursor.held = source.inbox.end.held = 0
         self._done.held = 0
         self._dataflow.arena.run(self.kernel, first_event, len(events), pack_arrays([_order_of(events)]), *arguments)
 
@@ -51,7 +51,8 @@ class PostingPass:
                 batches, self.inputs, self._prefetchers, self._cursors, strict=True
             ):
                 with when(position == wanted):
-                    prefetcher.look_ahead(records, cursor.value, rows)
+                    source.inbox.reach(records, cursor.value, rows)
+                    prefetcher.look_ahead(cursor.value)
                     attempt(source.arrive(records, cursor.value, first_event + done))
                     cursor.value += 1
             self._done.value = done + 1

@@ -9,43 +9,33 @@ from collections.abc import Iterator
 from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.inputs import Input
 from postline.views.plan.lineage import Paths, copied
-from postline.views.runtime.arrays import unpack_arrays
 from postline.views.runtime.buffer import Buffer
 from postline.views.runtime.rows import KeyedRows
-from postline.views.staging import Int, Span, count, routine, when
+from postline.views.staging import Int, when
 
-STRIDE = 16  # Events at a time.
+DISTANCE = 4  # In events, between the two steps and from the second to the event itself.
 
 
 class Prefetcher:
     def __init__(self, dataflow: Dataflow, source: Input) -> None:
-        self._element, self._ids = source.element, source.ids
+        self._element, self._ids, self._inbox = source.element, source.ids, source.inbox
         self._probes = [probe for probe in dict.fromkeys(_probes(dataflow, source)) if self._serves(*probe)]
-        self._hashes = Buffer(dataflow.arena, 8 * STRIDE * len(self._probes))
+        self._hashes = Buffer(dataflow.arena, 8 * DISTANCE * len(self._probes))
 
     def _serves(self, rows: KeyedRows, columns: tuple[int | None, ...]) -> bool:
         types = [None if column is None else self._element.columns[column].type for column in columns]
         return bool(columns) and types == [rows.layout.columns[column].type for column in rows.key]
 
-    def look_ahead(self, records: Span, index: Int, total: Int) -> None:
-        if self._probes:
-            with when(index & (STRIDE - 1) == 0):
-                self._fetch(records, index, total)
-
-    @routine
-    def _fetch(self, records: Span, index: Int, total: Int) -> None:
-        declared = self._element.columns
-        arrays = unpack_arrays(records, len(declared))
-        read = {column for _, columns in self._probes for column in columns if column is not None}
-        with count((total - index - 2 * STRIDE).min(STRIDE)) as n:
-            hashes = self._hashes.span.item(n, 8 * len(self._probes))
-            values = {
-                c: arrays[c].datum(index + 2 * STRIDE + n, declared[c].type, nullable=False) for c in sorted(read)
-            }
+    def look_ahead(self, index: Int) -> None:
+        if not self._probes:
+            return
+        with when(index + 2 * DISTANCE < self._inbox.end.value, likely=True):
+            record = self._inbox.at(index + 2 * DISTANCE)
+            hashes = self._hashes.span.item(index & (DISTANCE - 1), 8 * len(self._probes))
             for number, (rows, columns) in enumerate(self._probes):
                 if rows is not self._ids:  # Most ids are new, and have no row.
                     rows.prefetch(rows.index.guess(hashes.get(number)))
-                hashes.set(number, hashed := rows.hash([values[column] for column in columns if column is not None]))
+                hashes.set(number, hashed := rows.hash([record.get(n) for n in columns if n is not None]))
                 rows.index.prefetch(hashed)
 
 

@@ -76,7 +76,7 @@ class _Order:
     def first(self, leading: Int, *least: Int) -> Int:
         """The first wait that has this leading column and, after it, at least these values. Otherwise 0."""
         bound = [leading, *least]
-        wait = self.index.search(self._root.value, lambda node: ~_sorts_before(self._of(node)[: len(bound)], bound))
+        _, wait = self.index.split(self._root.value, lambda node: _sorts_before(self._of(node)[: len(bound)], bound))
         return wait * (self._of(wait)[0] == leading).as_int()
 
 

@@ -71,12 +71,12 @@ def _inputs_of(lookup: Lookup) -> Iterator[Expression]:
     yield from filter(None, (lookup.as_of and lookup.as_of.value, lookup.condition))
 
 
-def awaited_lookups(program: Program) -> set[Lookup]:
-    """The lookups that can park an event, and those whose rows decide what these look for.
+def leading_lookups(program: Program) -> set[Lookup]:
+    """The lookups whose rows decide what a lookup that can park looks for.
 
     A parked event is tried again when any such row changes: correcting the first step of a lookup frees it too.
     """
-    awaited: set[Lookup] = set()
+    leading: set[Lookup] = set()
     origins: dict[str, list[set[Lookup]]] = {}
 
     def origins_of(element: Element) -> list[set[Lookup]]:
@@ -86,14 +86,14 @@ def awaited_lookups(program: Program) -> set[Lookup]:
                 row = list(origins_of(program[select.source]))
                 for lookup in (step for step in select.steps if isinstance(step, Lookup)):
                     read = (n for value in _inputs_of(lookup) for n in columns_read(value) if n < len(row))
-                    steps = {lookup}.union(*(row[n] for n in read))
+                    steps = set[Lookup]().union(*(row[n] for n in read))
                     if not lookup.outer and program[lookup.window].parks:
-                        awaited.update(steps)
-                    row += [steps] * len(program[lookup.window].columns)
+                        leading.update(steps)
+                    row += [steps | {lookup}] * len(program[lookup.window].columns)
                 for column, value in zip(columns, () if element.is_window else select.columns, strict=False):
                     column.update(*(row[n] for n in columns_read(value)))
         return origins[element.name]
 
     for element in program.elements:
         origins_of(element)
-    return awaited
+    return leading

@@ -7,7 +7,9 @@ import pyarrow as pa
 from postline.views.plan.types import Kind, Type
 from postline.views.runtime.datum import Datum
 from postline.views.runtime.text import Text
-from postline.views.staging import FALSE, Arguments, Bool, Int, Packed, Span, Var, when
+from postline.views.staging import ARGUMENT_BYTES, FALSE, Arguments, Bool, Int, Packed, Span, Var, when
+
+ARRAY_BYTES = 4 * ARGUMENT_BYTES
 
 
 def pack_arrays(arrays: Iterable[pa.Array]) -> Packed:

@@ -5,6 +5,7 @@ the index reads no row and writes in sequence.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from postline.views.runtime.buffer import Arena, Buffer
 from postline.views.staging import Arguments, Bool, Int, Kernel, Span, Var, count, loop, routine, select, when
@@ -20,12 +21,13 @@ def _after(slots: Span, position: Int) -> Int:
     return (position + 1) & ((slots.length >> 3) - 1)
 
 
-def _place(slots: Span, entry: Int) -> None:
-    position = Var(_home(slots, entry))
-    with loop() as probing:
-        probing.leave(slots.get(position.value) == 0)
-        position.value = _after(slots, position.value)
-    slots.set(position.value, entry)
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """The row that was found, or 0 and the slot that a new one would take."""
+
+    hashed: Int
+    row: Int
+    position: Int
 
 
 class HashIndex:
@@ -36,8 +38,7 @@ class HashIndex:
     def size_bytes(self) -> int:
         return self._buffer.capacity.held
 
-    def find(self, hashed: Int, is_wanted: Callable[[Int], Bool]) -> Int:
-        """The row, or 0."""
+    def probe(self, hashed: Int, is_wanted: Callable[[Int], Bool]) -> Probe:
         slots = self._buffer.span
         position, row = Var(_home(slots, hashed)), Var(Int.of(0))
         with loop() as probing:
@@ -47,13 +48,14 @@ class HashIndex:
             with when((entry ^ hashed) >> 32 == 0):
                 probing.leave(is_wanted(row.value), likely=True)
             position.value = _after(slots, position.value)
-        return row.value
+        return Probe(hashed, row.value, position.value)
 
     def reserve(self, rows: Int) -> None:
         self._buffer.require(rows * 13)  # Eight bytes a slot, and at most 8 slots in 13 taken.
 
-    def add(self, hashed: Int, row: Int) -> None:
-        _place(self._buffer.span, hashed & ~_ROW | row)
+    def add(self, missed: Probe, row: Int) -> None:
+        """The index must not have changed since the probe."""
+        self._buffer.span.set(missed.position, missed.hashed & ~_ROW | row)
 
     @routine
     def remove(self, hashed: Int, row: Int) -> None:
@@ -79,10 +81,10 @@ class HashIndex:
         self._buffer.span.prefetch(offset + 24)
 
     def guess(self, hashed: Int) -> Int:
-        """The row that `find` would most likely give, without a branch."""
+        """The row that `probe` would most likely give, without a branch."""
         slots = self._buffer.span
         position, row = _home(slots, hashed), Int.of(0)
-        for _ in range(4):
+        for _ in range(3):
             entry = slots.get(position)
             row = select((entry ^ hashed) >> 32 == 0, entry & _ROW, row)
             position = _after(slots, position)
@@ -97,5 +99,9 @@ class HashIndex:
 @Kernel
 def _refill(arguments: Arguments) -> None:
     old, new = arguments.span(), arguments.span()
-    with count(old.length >> 3) as position, when(old.get(position) != 0):
-        _place(new, old.get(position))
+    with count(old.length >> 3) as source, when((entry := old.get(source)) != 0):
+        position = Var(_home(new, entry))
+        with loop() as probing:
+            probing.leave(new.get(position.value) == 0)
+            position.value = _after(new, position.value)
+        new.set(position.value, entry)

@@ -74,12 +74,12 @@ class OrderedIndex:
         self._set_link(position.value, left.value | right.value)
         return self._link(0)
 
-    def search(self, root: Int, holds: Callable[[Int], Bool], *, last: bool = False) -> Int:
-        """The first row for which something holds, or 0. It must hold for all later rows too. `last` mirrors this."""
-        node, best = Var(root), Var(Int.of(0))
+    def split(self, root: Int, is_early: Callable[[Int], Bool]) -> tuple[Int, Int]:
+        """The last row that is early and the first that is not, or 0. No early row may follow one that is not."""
+        node, last, first = Var(root), Var(Int.of(0)), Var(Int.of(0))
         with loop() as descending:
             descending.leave(node.value == 0)
-            held = holds(node.value)
-            best.value = select(held, node.value, best.value)
-            node.value = self._link(2 * node.value + (held if last else ~held).as_int())
-        return best.value
+            early = is_early(node.value)
+            last.value, first.value = select(early, node.value, last.value), select(early, first.value, node.value)
+            node.value = self._link(2 * node.value + early.as_int())
+        return last.value, first.value

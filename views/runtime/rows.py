@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from postline.views.plan.types import TEXT, Column
 from postline.views.runtime.buffer import Arena, Buffer
 from postline.views.runtime.datum import Row, same_rows
-from postline.views.runtime.hash_index import HashIndex
+from postline.views.runtime.hash_index import HashIndex, Probe
 from postline.views.runtime.hashing import hash_row
 from postline.views.runtime.heap import Heap
 from postline.views.runtime.layout import Layout, Record
-from postline.views.staging import Bool, Int, Var, either, ensure
+from postline.views.staging import FALSE, Bool, Int, Var, either, ensure
 
 ROWS_MAX = 1 << 31
 VACANT, LIVE, FREE = 0, 1, 2  # A row's state. One that is vacant holds only its key, for the rest of an event.
@@ -99,24 +99,28 @@ class KeyedRows(Rows):
     def hash(self, key: Row) -> Int:
         return hash_row(self.arena.seed.value, key)
 
+    def probe(self, key: Row) -> Probe:
+        return self.index.probe(self.hash(key), lambda row: same_rows(self.key_of(self.at(row)), key))
+
     def find(self, key: Row) -> Int:
-        return self.index.find(self.hash(key), lambda row: same_rows(self.key_of(self.at(row)), key))
+        return self.probe(key).row
 
     def reserve(self, values: Row, rows: Int | int = 1) -> None:
         super().reserve(values, rows)
         self.index.reserve(self.count.value + rows)
 
-    def add(self, key: Row) -> Int:
+    def add(self, key: Row, missed: Probe) -> Int:
         """A row with only its key set, which is vacant."""
         row = self.allocate()
         record = self.at(row)
         for column, datum in zip(self.key, key, strict=True):
             record.set(column, datum)
-        self.index.add(self.hash(key), row)
+        self.index.add(missed, row)
         return row
 
-    def put(self, values: Row) -> Int:
-        row = self.add([values[column].canonical() for column in self.key])
+    def put(self, values: Row, missed: Probe | None = None) -> Int:
+        key = [values[column].canonical() for column in self.key]
+        row = self.add(key, missed or self.index.probe(self.hash(key), lambda _: FALSE))
         record = self.at(row)
         for column, datum in enumerate(values):
             if column not in self.key:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from postline.views.plan.types import Column
 from postline.views.runtime.buffer import Arena, Buffer
 from postline.views.runtime.datum import Datum, Row
+from postline.views.runtime.hash_index import Probe
 from postline.views.runtime.layout import Record
 from postline.views.runtime.ordered_index import OrderedIndex
 from postline.views.runtime.rows import VACANT, KeyedRows
@@ -38,8 +39,8 @@ class Table(KeyedRows):
         for marks in self._marks:
             marks.require(((self.top.value + rows) >> 3) + 8)
 
-    def add(self, key: Row) -> Int:
-        row = super().add(key)
+    def add(self, key: Row, missed: Probe) -> Int:
+        row = super().add(key, missed)
         for ordering in self.orderings.values():
             ordering.insert(row)
         return row
@@ -55,11 +56,12 @@ class Table(KeyedRows):
 
     def obtain(self, key: Row) -> Record:
         """The row of this key, made if need be, and ready to be changed. May give FULL."""
-        row = Var(self.find(key))
-        with when(row.value == 0):
+        probe = self.probe(key)
+        row = Var(probe.row)
+        with when(row.value == 0, likely=False):
             self.images.reserve()
             self.reserve(key)
-            row.value = self.add(key)
+            row.value = self.add(key, probe)
         return self.touch(row.value)
 
     def touch(self, row: Int) -> Record:
@@ -119,11 +121,25 @@ class Ordering:
         self._table = table
         self._group_key = [index for index in table.key if index != column]
         columns = [table.layout.columns[index] for index in self._group_key]
-        self.groups = KeyedRows(table.arena, columns, range(len(columns)), root=32)
+        self.groups = KeyedRows(table.arena, columns, range(len(columns)), root=32, last=32, first=32)
         self.index = OrderedIndex(table.arena, lambda a, b: less(table.at(a).get(column), table.at(b).get(column)))
 
-    def root(self, group_key: Row) -> Int:
-        return self.groups.at(self.groups.find(group_key))["root"]
+    def group(self, key: Row) -> Record:
+        return self.groups.at(self.groups.find(key))
+
+    def split(self, group: Record, is_early: Callable[[Int], Bool]) -> tuple[Int, Int]:
+        """As in OrderedIndex. A group remembers its latest split, since events tend to come in order of time."""
+        last, first = group["last"], group["first"]
+        still_right = (last | first != 0) & ((last == 0) | is_early(last)) & ((first == 0) | ~is_early(first))
+        with when(~still_right):
+            group["last"], group["first"] = self.index.split(group["root"], is_early)
+        return group["last"], group["first"]
+
+    @routine
+    def neighbour(self, root: Int, row: Int, backwards: bool) -> Int:
+        if backwards:
+            return self.index.split(root, lambda node: self.index.precedes(node, row))[0]
+        return self.index.split(root, lambda node: ~self.index.precedes(row, node))[1]
 
     def _group_key_of(self, row: Int) -> Row:
         record = self._table.at(row)
@@ -135,15 +151,16 @@ class Ordering:
 
     def insert(self, row: Int) -> None:
         key = self._group_key_of(row)
-        group = Var(self.groups.find(key))
+        probe = self.groups.probe(key)
+        group = Var(probe.row)
         with when(group.value == 0):
-            group.value = self.groups.put(key)
+            group.value = self.groups.put(key, probe)
         record = self.groups.at(group.value)
-        record["root"] = self.index.insert(record["root"], row)
+        record["root"], record["last"], record["first"] = self.index.insert(record["root"], row), 0, 0
 
     def remove(self, row: Int) -> None:
         group = self.groups.find(self._group_key_of(row))
         record = self.groups.at(group)
-        record["root"] = self.index.remove(record["root"], row)
+        record["root"], record["last"], record["first"] = self.index.remove(record["root"], row), 0, 0
         with when(record["root"] == 0):
             self.groups.remove(group)

@@ -13,11 +13,12 @@ code, on values such as Int and Bool. Memory is reached only through a Span, who
 """
 
 from postline.views.staging.control import Block, Var, block, count, either, ensure, give, loop, when
-from postline.views.staging.memory import Address, Arguments, Packed, Span
+from postline.views.staging.memory import ARGUMENT_BYTES, Address, Arguments, Packed, Span
 from postline.views.staging.module import Cell, Cells, Entry, Kernel, Module, routine, shared
 from postline.views.staging.values import FALSE, TRUE, Bool, Float, Int, Value, all_of, any_of, select
 
 __all__ = [
+    "ARGUMENT_BYTES",
     "FALSE",
     "TRUE",
     "Address",
