@@ -76,6 +76,7 @@ SELECT id FROM s «ASOF JOIN rates r ON r.k = s.k AND ts > r.day»  | CAST
 SELECT id FROM s JOIN w USING (k) JOIN «w» USING (k)              | another alias
 SELECT k «FORM» s                                                 | Did you mean FROM?
 SELECT k FROM s «GROPU» BY k                                      | Did you mean GROUP?
+SELECT k FROM s «GROUP»                                           | Expected BY
 SELECT k,«,» id FROM s                                            | Unexpected ','
 SELECT k «AS», id FROM s                                          | a name
 SELECT CASE «WHEN» ok 1 END AS x FROM s                           | no THEN

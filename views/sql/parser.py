@@ -161,6 +161,8 @@ def _check_nesting(span: Span) -> None:
             continue  # A name.
         if word == "AS" and after in ("", ",", ")", "FROM"):
             raise Refusal(span.at(index), "Expected a name after AS.")
+        if word in ("GROUP", "ORDER"):  # With its BY it is one token. Alone it would pass for an alias.
+            raise Refusal(span.at(index), f"Expected BY after {word}. As a name, it needs double quotes.")
         if word in closers:
             opened.append((word, index))
             depth += word in ("(", "CASE")

@@ -1,0 +1,82 @@
+"""Drives an engine the hard way: from room for one row, in random batches, and across restores from its snapshot."""
+
+from collections import Counter, defaultdict
+
+import pyarrow as pa
+
+from postline.views.engine import Engine
+from postline.views.events import Code, Events, Outcome, record_schema
+from postline.views.plan.program import Access
+from postline.views.sql import compile_program
+
+
+def rows_of(table, columns):
+    return list(zip(*(table[column.name].to_pylist() for column in columns), strict=True))
+
+
+class Driver:
+    """Keeps what a sink would: every record of each stream, and a copy of each window made from its changes."""
+
+    def __init__(self, random, sql):
+        self.random = random
+        self.program = compile_program({"views.sql": sql})
+        self.windows = [e for e in self.program.elements if e.is_window and e.access is not Access.LOCAL]
+        self.engine = self.new_engine()
+        self.streams = defaultdict(list)
+        self.copies = defaultdict(dict)
+        self.answers = {}
+
+    def new_engine(self):
+        watches = [("copy", window.name) for window in self.windows]
+        return Engine(self.program, watches=watches, capacity=1, seed=self.random.getrandbits(32))
+
+    def restart(self):
+        self.copy_changes()
+        snapshot = self.engine.snapshot()
+        self.engine = self.new_engine()
+        self.engine.restore(snapshot)
+
+    def post(self, events):
+        """Post (input, op, values) in random batches, and give each one's outcome, or its code if rejected."""
+        numbers = range(self.engine.next_event, self.engine.next_event + len(events))
+        while events:
+            size = self.random.choice([1, 2, 7, 100])
+            posting = self.engine.post(self.batch(events[:size]))
+            events = events[size:]
+            for answer in posting.answers.to_pylist():
+                self.answers[answer["event"]] = (
+                    Code(answer["code"]).name if answer["code"] else Outcome(answer["outcome"]).name
+                )
+            for name, records in posting.streams.items():
+                self.streams[name] += rows_of(records, self.program[name].columns)
+            for name, keys in posting.deletions.items():
+                for key in rows_of(keys, self.program[name].key_columns):
+                    self.copies[name].pop(key, None)
+            if self.random.random() < 0.3:
+                self.copy_changes()
+        return [self.answers.get(number, "POSTED") for number in numbers]
+
+    def batch(self, events):
+        records = defaultdict(list)
+        for name, op, values in events:
+            given = bytes(column.name in values for column in self.program[name].columns)
+            records[name].append(values | {"_op": op, "_given": given})
+        order = pa.array([list(records).index(name) for name, _, _ in events], pa.uint16())
+        schemas = {name: record_schema(self.program[name]) for name in records}
+        return Events({name: pa.RecordBatch.from_pylist(records[name], schemas[name]) for name in records}, order)
+
+    def copy_changes(self):
+        for window in self.windows:
+            changed = self.engine.changed_rows("copy", window.name)
+            keys = rows_of(changed, window.key_columns) or [()] * len(changed)
+            self.copies[window.name].update(zip(keys, rows_of(changed, window.visible_columns), strict=True))
+
+    def rows(self, name):
+        element = self.program[name]
+        if not element.is_window:
+            return Counter(self.streams[name])
+        rows = Counter(rows_of(self.engine.rows(name), element.visible_columns))
+        self.copy_changes()
+        if element.key:
+            assert Counter(self.copies[name].values()) == rows, f"the changes of {name} do not add up to its rows"
+        return rows
