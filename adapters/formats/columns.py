@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
-from postline.adapters.formats.fields import Form, field_extent, field_form
+from postline.adapters.formats.fields import FORM_MASK, Form, field_extent
 from postline.adapters.formats.peek import peek
 from postline.adapters.formats.scalars import (
     Flaw,
@@ -138,7 +138,7 @@ class _Conversion:
 
     def _read_op(self, row: Int) -> None:
         word = self._words.get(self._columns * self._rows + row)
-        form = field_form(word)
+        form = word & FORM_MASK
         self._ops.set_byte(row, select(form == Form.REFUSED, Int.of(Op.REFUSED), Int.of(Op.UPSERT)))
         with when((form > Form.NULL) & (form != Form.REFUSED), likely=False):
             data, start, length = self._locate(word)
@@ -165,9 +165,9 @@ class _Conversion:
             with count(rows) as n:
                 word, flaw, value = words.get(n), Var(Int.of(Flaw.SPELLING)), Var(Int.of(0, 128))
                 with block() as field:
-                    field.leave((field_form(word) <= Form.NULL) | (ops.byte(n) >= needless), likely=False)
+                    field.leave((word & FORM_MASK <= Form.NULL) | (ops.byte(n) >= needless), likely=False)
                     with block() as reader:
-                        reader.leave(field_form(word) != Form.SCALAR, likely=False)
+                        reader.leave(word & FORM_MASK != Form.SCALAR, likely=False)
                         number = read(*self._locate(word), flaw, reader)
                         value.value = number.signed(128)
                         valid.value |= Int.of(1) << n

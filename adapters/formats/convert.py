@@ -40,6 +40,8 @@ class Converter:
 
     def convert(self, fields: Fields) -> Decoded:
         rows, columns = fields.rows, len(self._steps)
+        if fields.text_bytes >= 2**31:
+            raise ValueError("Arrow cannot hold 2 GiB of text in one batch: decode fewer records at a time")
         tiles = rows // TILE_ROWS + 1
         text_start = tiles * self._tile_bytes
         output = pa.allocate_buffer(text_start + fields.text_bytes + (TEXT_SLACK_BYTES + 8) * columns)
@@ -93,8 +95,8 @@ def from_text(column: Column, texts: list[str]) -> pa.Array:
     for row, text in enumerate(texts):
         data = text.encode()
         if len(data) > RECORD_BYTES_MAX:
-            raise ValueError(Refusal.too_long(len(data)).reason)
-        fields.put_record(row, [(0, Form.SCALAR, data)])
+            raise ValueError(Refusal.too_long().reason)
+        fields.put_record(row, [(column.name, Form.SCALAR, data)])
     decoded = Converter(element).convert(fields)
     if decoded.refusals.num_rows:
         raise ValueError(decoded.refusals["reason"][0].as_py())

@@ -7,7 +7,8 @@ rewritten.
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
-from typing import TypeVar
+from functools import cached_property
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -20,6 +21,7 @@ NESTING_MAX = 64
 OP_FIELD = "_op"
 
 _FORM_BITS, _LENGTH_BITS = 3, 26
+FORM_MASK = (1 << _FORM_BITS) - 1
 Word = TypeVar("Word", int, Int)
 
 
@@ -32,12 +34,8 @@ class Form(IntEnum):
     REFUSED = 5  # In the slot of `_op`: the whole record is.
 
 
-def field_word(form: Word | Form, start: Word, length: Word) -> Word:
+def field_word(form: Word, start: Word, length: Word) -> Word:
     return (start << _LENGTH_BITS | length) << _FORM_BITS | form
-
-
-def field_form(word: Word) -> Word:
-    return word & (1 << _FORM_BITS) - 1
 
 
 def field_extent(word: Word) -> tuple[Word, Word]:
@@ -56,12 +54,31 @@ class Refusal(Exception):
         self.code, self.reason = code, reason
 
     @staticmethod
-    def too_long(size: int) -> "Refusal":
-        return Refusal(Code.TOO_LARGE, f"the record has {size:,} bytes, and the most allowed is {RECORD_BYTES_MAX:,}")
+    def too_long() -> "Refusal":
+        return Refusal(Code.TOO_LARGE, f"the record is over {RECORD_BYTES_MAX >> 20} MiB long: send less in one record")
 
     @staticmethod
     def too_deep() -> "Refusal":
         return Refusal(Code.TOO_LARGE, f"the record is nested more than {NESTING_MAX} levels deep: flatten it")
+
+
+def parsed_field(value: object) -> tuple[Form, bytes]:
+    """The form and text of a value that a library has parsed. A nested object is a tuple of pairs. May raise Refusal."""
+    if isinstance(value, str):
+        return Form.SCALAR, value.encode()
+    if isinstance(value, int | float):
+        return Form.SCALAR, repr(value).lower().encode()
+    if value is None:
+        return Form.NULL, b""
+    if type(value) not in (list, tuple):
+        return Form.OTHER, f"<{type(value).__name__}>".encode()
+    level: list[Any] = [value]
+    for _ in range(NESTING_MAX - 1):
+        inside = (item if type(each) is list else item[1] for each in level for item in each)
+        level = [item for item in inside if type(item) in (list, tuple)]
+        if not level:
+            return Form.OTHER, b"[...]" if type(value) is list else b"{...}"
+    raise Refusal.too_deep()
 
 
 class Fields:
@@ -87,17 +104,18 @@ class Fields:
         start -= self._data_bytes
         return bytes(self.rewritten[start : start + length])
 
-    def put(self, slot: int, row: int, form: Form, text: bytes = b"") -> None:
+    def put(self, slot: int, row: int, form: int, text: bytes = b"") -> None:
         self._words[slot * self.rows + row] = field_word(form, self._data_bytes + len(self.rewritten), len(text))
         self.rewritten += text
         self.text_bytes += len(text)
 
-    def put_record(self, row: int, members: Iterable[tuple[int | None, Form, bytes]]) -> None:
-        """Replace a record with these (slot, form, text). A member with no slot is ignored. May raise Refusal."""
+    def put_record(self, row: int, members: Iterable[tuple[str, Form, bytes]]) -> None:
+        """Replace a record with these (name, form, text). May raise Refusal."""
         words, ignored = self.of_row(row), 0
-        for slot in range(len(words)):
-            words[slot] = Form.ABSENT
-        for slot, form, text in members:
+        for each in range(len(words)):
+            words[each] = 0
+        for name, form, text in members:
+            slot = self._slots.get(name.lower())
             if slot is None:
                 ignored += 1
             elif words[slot]:
@@ -106,6 +124,10 @@ class Fields:
             else:
                 self.put(slot, row, form, text)
         self.ignored += ignored
+
+    @cached_property
+    def _slots(self) -> dict[str, int]:
+        return {name.lower(): slot for slot, name in enumerate(self.names)}
 
     def refuse(self, row: int, refusal: Refusal) -> None:
         self.put(len(self.names) - 1, row, Form.REFUSED)

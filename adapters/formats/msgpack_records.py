@@ -1,66 +1,97 @@
 """Decodes MessagePack: one map a message.
 
-The library takes a record apart, and each value is spelled as JSON would spell it. So a float stands for the
-shortest decimal that gives it, and is refused if that has too many places.
+The library takes a record apart. A flat one is then written as JSON, which is the quickest way to its fields, and any
+other is placed field by field. Either way a float stands for the shortest decimal that gives it.
 """
 
 from datetime import date
+from itertools import accumulate
 
 import msgpack
+import msgspec
+import pyarrow as pa
 
 from postline.adapters.arrivals import Decoded, Messages
-from postline.adapters.formats.convert import Converter
-from postline.adapters.formats.fields import RECORD_BYTES_MAX, Fields, Form, Refusal, slot_names
+from postline.adapters.formats.fields import RECORD_BYTES_MAX, Form, Refusal, parsed_field
+from postline.adapters.formats.json_records import JsonDecoder
 from postline.views.events import Code
 from postline.views.plan.program import Element
-from postline.views.plan.types import DAY_MAX, DAY_MIN
 
-_DAY_ONE = date(1970, 1, 1).toordinal()
+_EPOCH = date(1970, 1, 1).toordinal()
+_SMALL_RECORD_BYTES = 1 << 14
+_FIXMAP, _MAP_16 = 0x80, b"\xde"
+_FLAT = frozenset([str, int, float, bool, type(None), msgpack.Timestamp])
+_LEFT_OUT = b"{}"
 
 
 class MsgpackDecoder:
     def __init__(self, element: Element) -> None:
-        self._names = slot_names(element)
-        self._slots = {name.lower(): slot for slot, name in enumerate(self._names)}
-        self._converter = Converter(element)
+        self._json = JsonDecoder(element)
 
     def decode(self, messages: Messages) -> Decoded:
-        fields, data = Fields(self._names, len(messages)), memoryview(messages.data).cast("B")
-        for row, (start, end) in enumerate(zip(messages.starts.to_pylist(), messages.ends.to_pylist(), strict=True)):
-            try:
-                members = _members(data[start:end])
-                fields.put_record(
-                    row, ((self._slots.get(str(name).lower()), *_field(value)) for name, value in members)
-                )
-            except Refusal as refusal:
-                fields.refuse(row, refusal)
-        return self._converter.convert(fields)
+        data = memoryview(messages.data).cast("B") if messages.data.size else memoryview(b"")
+        bounds = zip(messages.starts.to_pylist(), messages.ends.to_pylist(), strict=True)
+        records = [data[start:end] for start, end in bounds]
+        texts = list(map(_as_json, records))
+        offsets = pa.array(list(accumulate(map(len, texts), initial=0)), pa.int64())
+        fields = self._json.find_fields(Messages(pa.py_buffer(b"".join(texts)), offsets[:-1], offsets[1:]))
+        for row, text in enumerate(texts):
+            if text is _LEFT_OUT:
+                try:
+                    fields.put_record(row, [(str(name), *_field(value)) for name, value in _members(records[row])])
+                except Refusal as refusal:
+                    fields.refuse(row, refusal)
+        return self._json.converter.convert(fields)
+
+
+def _instant(time: msgpack.Timestamp) -> str:
+    days, seconds = divmod(time.seconds, 86_400)
+    clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{time.nanoseconds:09}"
+    return f"{date.fromordinal(_EPOCH + days)}T{clock}Z"
+
+
+_encode = msgspec.json.Encoder(enc_hook=_instant).encode
+
+
+def _as_json(record: memoryview) -> bytes:
+    """The same record, or _LEFT_OUT where JSON would lose something: a repeated name, a NaN, or bytes."""
+    if len(record) > _SMALL_RECORD_BYTES:
+        return _LEFT_OUT
+    try:
+        members = msgpack.unpackb(record, max_array_len=0)
+        values = list(members.values())
+        "".join(members)  # Fails unless every name is text.
+        if not _FLAT.issuperset(map(type, values)):
+            return _LEFT_OUT
+        text = _encode(members)
+    except (ValueError, OverflowError, AttributeError, TypeError):
+        return _LEFT_OUT
+    is_whole = record[0] - _FIXMAP == len(values) or record[:3] == _MAP_16 + len(values).to_bytes(2)
+    return text if is_whole and (b"null" not in text or text.count(b"null") == values.count(None)) else _LEFT_OUT
 
 
 def _members(record: memoryview) -> tuple[tuple[object, object], ...]:
     if len(record) > RECORD_BYTES_MAX:
-        raise Refusal.too_long(len(record))
+        raise Refusal.too_long()
     try:
+        walker = msgpack.Unpacker(max_buffer_size=len(record) + 1)
+        walker.feed(record)
+        walker.skip()  # Unpacking makes room for as many items as an array claims, so first see that they are there.
         members = msgpack.unpackb(record, object_pairs_hook=tuple, strict_map_key=False)
     except msgpack.StackError:
         raise Refusal.too_deep() from None
-    except ValueError as error:
-        raise Refusal(Code.UNREADABLE, f"the record is not one whole MessagePack map: {error}") from None
+    except (ValueError, msgpack.OutOfData) as error:
+        why = str(error) or "it is cut short or malformed"
+        raise Refusal(Code.UNREADABLE, f"the record is not one whole MessagePack map: {why}") from None
     if type(members) is not tuple:
         raise Refusal(Code.UNREADABLE, "the record is not a MessagePack map: send one map of fields a record")
     return members
 
 
 def _field(value: object) -> tuple[Form, bytes]:
-    if isinstance(value, str):
-        return Form.SCALAR, value.encode()
-    if isinstance(value, int | float):
-        return Form.SCALAR, repr(value).lower().encode()
-    if value is None:
-        return Form.NULL, b""
-    if isinstance(value, msgpack.Timestamp):
-        days, seconds = divmod(value.seconds, 86_400)
-        if DAY_MIN <= days <= DAY_MAX:
-            time = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{value.nanoseconds:09}"
-            return Form.SCALAR, f"{date.fromordinal(_DAY_ONE + days)}T{time}Z".encode()
-    return Form.OTHER, f"<{type(value).__name__}>".encode()
+    if not isinstance(value, msgpack.Timestamp):
+        return parsed_field(value)
+    try:
+        return Form.SCALAR, _instant(value).encode()
+    except (ValueError, OverflowError):
+        return Form.OTHER, f"{value.seconds} seconds from 1970".encode()

@@ -21,19 +21,19 @@ _SPELLINGS = {
 
 
 def bad_value(column: Column, text: bytes, flaw: Flaw, timestamp_unit: str | None) -> str:
-    return f"{column.name}: {_shown(text)} {_complaint(column, text, flaw, timestamp_unit)}"
+    return f"{column.name}: {shown(text)} {_complaint(column, text, flaw, timestamp_unit)}"
 
 
 def bad_op(element: Element, text: bytes) -> str:
     if element.is_window:
-        return f"_op: {_shown(text)} is not an operation: write upsert, insert, update or delete"
+        return f"_op: {shown(text)} is not an operation: write upsert, insert, update or delete"
     return (
-        f"_op: {_shown(text)} cannot be done to the stream {element.name}, which is only added to: "
+        f"_op: {shown(text)} cannot be done to the stream {element.name}, which is only added to: "
         "post a reversing record, or declare a WINDOW"
     )
 
 
-def _shown(text: bytes) -> str:
+def shown(text: bytes) -> str:
     head = json.dumps(text[:_SHOWN_BYTES_MAX].decode(errors="ignore"), ensure_ascii=False)
     return head if len(text) <= _SHOWN_BYTES_MAX else f"{head}... ({len(text):,} bytes)"
 
@@ -45,6 +45,8 @@ def _complaint(column: Column, text: bytes, flaw: Flaw, timestamp_unit: str | No
             return (
                 "is a number, not a TIMESTAMP: send ISO 8601, or say what it counts, as in WITH (timestamp_unit = 'ms')"
             )
+        case Flaw.SPELLING, Kind.DATE if _NUMBER.fullmatch(text):
+            return "is a number, not a DATE: write YYYY-MM-DD, or in a spreadsheet format the column as dates"
         case Flaw.SPELLING, _:
             return f"is not a {kind}: {_SPELLINGS[kind.kind]}"
         case Flaw.PLACES, Kind.DATE:

@@ -1,0 +1,55 @@
+"""Finds a CSV file's header, separator and width, by looking for the names that its input declares."""
+
+import csv
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from postline.adapters.formats.blocks import FileError
+from postline.adapters.formats.cells import slot_of
+
+HEADER_LINES_MAX = 50
+_SEPARATORS = ",;\t|"
+_SAMPLE_LINES = 200
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int  # From 1.
+    separator: str
+    headings: list[str]  # Up to the last that is not empty.
+    width: int  # The cells of a row. Any beyond the headings are empty, as a separator at the end of a line leaves.
+
+
+def find_header(lines: Sequence[bytes], names: Sequence[str]) -> Header:
+    """The first line that names the most columns."""
+    texts = [line.decode("utf-8-sig", errors="replace") for line in lines[: HEADER_LINES_MAX + _SAMPLE_LINES]]
+    candidates = [
+        (len({slot_of(cell, names) for cell in cells} - {None}), -index, len(cells), separator, cells)
+        for index, text in enumerate(texts[:HEADER_LINES_MAX])
+        for separator in _SEPARATORS
+        for cells in [_cells(text, separator)]
+    ]
+    named, negated_index, _, separator, cells = max(candidates, key=lambda candidate: candidate[:3])
+    if not named:
+        raise FileError(
+            f"none of its first {HEADER_LINES_MAX} lines is a header that names any of {', '.join(names[:-1])}. "
+            f"It starts {texts[0].strip()[:80]!r}. Add a header, and save the file as CSV in UTF-8."
+        )
+    line, headings = 1 - negated_index, cells[: _filled(cells)]
+    # A row that is wider than its fellows may have had a value split in two, so only one width is right.
+    rows = [_cells(text, separator) for text in texts[line:]]
+    widths = Counter([len(cells), *(len(row) for row in rows if 0 < _filled(row) <= len(headings) <= len(row))])
+    widths[len(cells)] -= 1
+    return Header(line, separator, headings, widths.most_common(1)[0][0])
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return max((place + 1 for place, cell in enumerate(cells) if cell.strip()), default=0)

@@ -1,0 +1,203 @@
+"""Runs a program over files: windows first, then streams in the order given.
+
+One thread reads and decodes ahead, the caller's posts through the same books as the service, and a third writes
+the output streams. Each queue between them is bounded, so memory holds the program's state and little else.
+"""
+
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from postline.adapters.arrivals import Arrival
+from postline.adapters.files import InputFile, OutputFolder
+from postline.daemon.books import Books
+from postline.daemon.errors import UserError
+from postline.daemon.register import PARKED_COLUMNS, REJECT_COLUMNS, as_text
+from postline.views.engine import Engine
+from postline.views.events import Outcome
+from postline.views.faults import did_you_mean
+from postline.views.plan.program import Access, Element, Program
+
+_READ_AHEAD = 48  # Chunks: enough to keep the reader busy while the program compiles.
+_WRITES_BEHIND = 16
+_FILED_ROWS = 1 << 14
+_REJECTS, _PARKED = "rejects", "parked"
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class InputReport:
+    """The four outcomes, as they stand at the end, sum to `read`."""
+
+    input: str
+    read: int
+    posted: int
+    duplicate: int
+    parked: int
+    rejected: int
+    ignored_fields: int
+
+
+@dataclass(frozen=True)
+class LookupReport:
+    view: str
+    window: str
+    found: int
+    not_found: int
+
+
+@dataclass(frozen=True)
+class ViewReport:
+    view: str
+    rows: int
+    file: str
+
+
+@dataclass(frozen=True)
+class Report:
+    inputs: list[InputReport]
+    lookups: list[LookupReport]
+    views: list[ViewReport]
+    notes: list[str]
+    examples: list[str]  # The first few events that were rejected or are parked, with their reasons.
+    rejects_file: str
+    parked_file: str | None
+
+    @property
+    def is_clean(self) -> bool:
+        return not any(each.parked or each.rejected for each in self.inputs)
+
+
+def input_named(program: Program, name: str) -> Element:
+    element = program.find(name)
+    if element is None or element.access is not Access.INPUT:
+        names = [each.name for each in program.inputs]
+        raise UserError(f"{name} is not an input.{did_you_mean(name, names)} The inputs are {', '.join(names)}.")
+    return element
+
+
+def outputs_named(program: Program, only: Sequence[str] | None) -> list[Element]:
+    """Every OUTPUT element, or those named, among which may be input windows."""
+    if only is None:
+        return [element for element in program.elements if element.access is Access.OUTPUT]
+    readable = {
+        element.name.lower(): element
+        for element in program.elements
+        if element.access is Access.OUTPUT or (element.access is Access.INPUT and element.is_window)
+    }
+    for name in only:
+        if name.lower() not in readable:
+            names = [element.name for element in readable.values()]
+            raise UserError(
+                f"--only: {name} is not an output.{did_you_mean(name, names)} Choose from {', '.join(names)}."
+            )
+    return [element for name, element in readable.items() if name in map(str.lower, only)]
+
+
+def run_batch(
+    program: Program,
+    files: Sequence[InputFile],
+    outputs: Sequence[Element],
+    folder: OutputFolder,
+    advance: Callable[[int], None],
+) -> Report:
+    """`advance` is told how many bytes of the files have been posted. Raises UserError, FileError or OSError."""
+    _refuse_clashes(files, outputs, folder)
+    read, rows = Counter[str](), Counter[str]()
+    with folder, _ahead(_arrivals(files)) as arrivals, ThreadPoolExecutor(1, "write") as writing:
+        books = Books(program, Engine(program, outputs=[element.name for element in outputs]))
+        writers = {element.name: folder.create(element.name, element.visible_columns) for element in outputs}
+        writes: deque[Future[None]] = deque()
+        for arrival, done in arrivals:
+            read.update({name: part.decoded.records.num_rows for name, part in arrival.parts.items()})
+            for name, records in books.post(arrival, time.time_ns() // 1000).posting.streams.items():
+                rows[name] += records.num_rows
+                writes.append(writing.submit(writers[name].write, records))
+            while len(writes) > _WRITES_BEHIND:
+                writes.popleft().result()
+            advance(done)
+        for element in outputs:
+            if element.is_window:
+                table = books.engine.rows(element.name)
+                rows[element.name] = table.num_rows
+                writes.append(writing.submit(writers[element.name].write, table))
+        for write in writes:
+            write.result()
+        examples, any_parked = _write_unposted(books, folder), bool(books.parked_summary())
+        folder.publish()
+    if not any_parked:
+        folder.path_of(_PARKED).unlink(missing_ok=True)  # An earlier run's would be taken for this one's.
+    return Report(
+        inputs=[_input_report(books, element.name, read[element.name]) for element in program.inputs],
+        lookups=[LookupReport(*counts) for counts in books.engine.lookup_counts()],
+        views=[ViewReport(each.name, rows[each.name], str(folder.path_of(each.name))) for each in outputs],
+        notes=[f"{file.path}: {note}" for file in files for note in file.notes],
+        examples=examples,
+        rejects_file=str(folder.path_of(_REJECTS)),
+        parked_file=str(folder.path_of(_PARKED)) if any_parked else None,
+    )
+
+
+def _refuse_clashes(files: Sequence[InputFile], outputs: Sequence[Element], folder: OutputFolder) -> None:
+    for element in outputs:
+        if element.name.lower() in (_REJECTS, _PARKED):
+            raise UserError(f"a batch writes its own {element.name} file: rename that view, or leave it out by --only.")
+    for path in map(folder.path_of, (_REJECTS, _PARKED, *(element.name for element in outputs))):
+        if path.exists() and any(path.samefile(file.path) for file in files):
+            raise UserError(f"{path} is an input, and would be replaced: choose another --out.")
+
+
+def _arrivals(files: Sequence[InputFile]) -> Iterator[tuple[Arrival, int]]:
+    before = 0
+    for file in sorted(files, key=lambda each: not each.element.is_window):
+        for part, done in file.parts():
+            yield Arrival({file.element.name: part}), before + done
+        before += file.size
+
+
+@contextmanager
+def _ahead(items: Iterator[T]) -> Iterator[Iterator[T]]:
+    """The same items, made on a thread of their own from now on."""
+    thread = ThreadPoolExecutor(1, "read")
+
+    def order() -> Future[T | None]:
+        return thread.submit(lambda: next(items, None))
+
+    def collect(coming: deque[Future[T | None]]) -> Iterator[T]:
+        while (item := coming.popleft().result()) is not None:
+            coming.append(order())
+            yield item
+
+    try:
+        yield collect(deque(order() for _ in range(_READ_AHEAD)))
+    finally:
+        thread.shutdown(cancel_futures=True)
+
+
+def _write_unposted(books: Books, folder: OutputFolder) -> list[str]:
+    """Write the rejects, and the parked events if there are any. Gives a line for the first few of each."""
+    examples = []
+    for name, columns, filed in (
+        (_REJECTS, REJECT_COLUMNS, books.rejects()),
+        (_PARKED, PARKED_COLUMNS, books.parked()),
+    ):
+        if filed.num_rows or name == _REJECTS:
+            writer = folder.create(name, columns)
+            for start in range(0, filed.num_rows, _FILED_ROWS):
+                writer.write(as_text(filed.slice(start, _FILED_ROWS)))
+        first = filed.slice(0, 3).drop_columns(["time", "original"]).to_pylist()
+        examples += [f"{each['position']}: {each.get('code', _PARKED)}: {each['reason']}" for each in first]
+    return examples
+
+
+def _input_report(books: Books, name: str, read: int) -> InputReport:
+    outcomes, retries = books.outcomes[name], books.retries[name]
+    posted, rejected = (outcomes[each] + retries[each] for each in (Outcome.POSTED, Outcome.REJECTED))
+    duplicate, parked = outcomes[Outcome.DUPLICATE], outcomes[Outcome.PARKED] - retries.total()
+    if name not in books.parked_summary():  # What is left are repeats of ids that were parked then, and are not now.
+        duplicate, parked = duplicate + parked, 0
+    return InputReport(name, read, posted, duplicate, parked, rejected, books.ignored_fields[name])

@@ -1,0 +1,90 @@
+"""`postline batch`: run a program over files, and print a control report."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from postline.daemon.cli.tables import printable, table
+from postline.daemon.errors import UserError
+
+if TYPE_CHECKING:
+    from postline.daemon.batch import Report
+
+_NOT_ALL_POSTED = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits 0, or 3 if anything was rejected or is still parked, or 1 if nothing could be written."
+    parser.add_argument("folder", type=Path, metavar="DIR", help="the program")
+    parser.add_argument(
+        "files", nargs="+", metavar="NAME=FILE", help="an input and its .jsonl, .csv or .parquet file; text may be .gz"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where to write a file for each output")
+    parser.add_argument(
+        "--format", choices=["csv", "jsonl", "parquet"], default="csv", help="of outputs (default: csv)"
+    )
+    parser.add_argument("--only", metavar="VIEW,...", help="write only these")
+    parser.add_argument("--decimal-mark", choices=["point", "comma"], help="for CSV that does not show what 1,234 is")
+    parser.add_argument("--date-order", choices=["dmy", "mdy"], help="for CSV that does not show what 01/02/2026 is")
+    parser.add_argument("--json", action="store_true", help="print the control report as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from postline.adapters.files import InputFile, OutputFolder
+    from postline.adapters.formats.blocks import FileError
+    from postline.daemon.batch import input_named, outputs_named, run_batch
+    from postline.daemon.configuration import load_program
+
+    program = load_program(arguments.folder)
+    only = None if arguments.only is None else [name.strip() for name in arguments.only.split(",")]
+    outputs = outputs_named(program, only)
+    try:
+        files = [
+            InputFile(input_named(program, name), path, arguments.decimal_mark, arguments.date_order)
+            for name, path in map(_name_and_path, arguments.files)
+        ]
+        with _progress(sum(file.size for file in files)) as advance:
+            report = run_batch(program, files, outputs, OutputFolder(arguments.out, arguments.format), advance)
+    except FileError as error:
+        raise UserError(str(error)) from None
+    print(json.dumps(asdict(report), indent=2) if arguments.json else _as_text(report))
+    return 0 if report.is_clean else _NOT_ALL_POSTED
+
+
+def _name_and_path(argument: str) -> tuple[str, Path]:
+    name, _, path = argument.partition("=")
+    if not name or not path:
+        raise UserError(f"{argument}: name the input and its file as NAME=FILE, such as payments=june.csv.")
+    return name, Path(path).expanduser()
+
+
+@contextmanager
+def _progress(total_bytes: int) -> Iterator[Callable[[int], None]]:
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import DownloadColumn, Progress
+
+    columns = (*Progress.get_default_columns(), DownloadColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=5) as progress:
+        task = progress.add_task("Posting", total=total_bytes)
+        yield lambda done: progress.update(task, completed=done)
+
+
+def _as_text(report: Report) -> str:
+    tables = [table([asdict(row) for row in rows]) for rows in (report.inputs, report.lookups, report.views) if rows]
+    endings = []
+    if rejected := sum(each.rejected for each in report.inputs):
+        endings.append(f"{rejected:,} rejected: see {report.rejects_file}")
+    if report.parked_file:
+        endings.append(f"{sum(each.parked for each in report.inputs):,} still parked: see {report.parked_file}")
+    paragraphs = [report.notes, [*endings, *(f"  {example}" for example in report.examples)]]
+    return "\n\n".join(tables + ["\n".join(map(printable, lines)) for lines in paragraphs if lines])
