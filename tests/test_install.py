@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -67,7 +68,7 @@ def test_an_installed_copy_runs(origin, repository, venv, tmp_path):
     assert installed.is_relative_to(venv)
     assert files_in(installed) == files_in(repository)
 
-    assert "balance" in run(postline, "demo", "--seconds", "2", cwd=tmp_path).lower()
+    assert re.search(r"[1-9][\d,]* posted", run(postline, "demo", "--seconds", "2", cwd=tmp_path))
 
     (tmp_path / "shop").mkdir()
     (tmp_path / "shop/views.sql").write_text(PROGRAM)

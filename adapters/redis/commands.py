@@ -86,7 +86,7 @@ class WindowKeys:
         if self._key:
             for deleted in _slices(change.deleted):
                 yield from _commands(b"DEL", encode.keys(self._key, deleted, self._stem))
-        elif change.refill or change.deleted.num_rows:
+        elif change.refill:  # That is how the row of a window with no key leaves.
             yield command(b"DEL", self._stem)
         for rows in _slices(change.rows):
             keys = encode.keys(self._key, rows, self._stem)

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import re
 import signal
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -285,6 +287,16 @@ def test_a_password_is_used_and_never_shown(rig, redis_server):
     with pytest.raises(Unavailable, match="password") as refusal:
         rig.another(f"redis://:hunter2@127.0.0.1:{redis_server.port}").connect()
     assert "hunter2" not in str(refusal.value)
+
+
+def test_the_documented_acl_is_enough(rig, redis_server):
+    (rules,) = re.findall(r"`(~postline:\* .*?)`", (Path(__file__).parents[2] / "docs/redis.md").read_text())
+    rig.client.execute_command("ACL", "SETUSER", "poster", "on", ">secret", *rules.split())
+    poster = rig.another(f"redis://poster:secret@127.0.0.1:{redis_server.port}/1")
+    poster.connect()
+    poster.publish(1, balances({"AC1": 1}, deleted=["AC2"]), total(1))
+    poster.probe()
+    assert poster.get("total") == {"n": 1}
 
 
 @pytest.mark.parametrize(
