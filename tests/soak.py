@@ -57,6 +57,11 @@ def answered(daemon):
     return sum(payments[outcome] for outcome in ("posted", "duplicate", "parked", "rejected"))
 
 
+def states(daemon):
+    now = status(daemon)
+    return {end["state"] for end in (*now["sinks"].values(), *now["sources"].values())}
+
+
 def is_delivered(daemon):
     return all(sink["lag_commits"] == 0 for sink in status(daemon)["sinks"].values())
 
@@ -119,7 +124,7 @@ class Soak:
         self.send(portion)
         with Daemon(self.program) as daemon:
             goal = self.random.randint(before + 1, before + portion * 3 // 4)
-            eventually(lambda: answered(daemon) >= goal, SECONDS_MAX)
+            eventually(lambda: states(daemon) == {"up"} and answered(daemon) >= goal, SECONDS_MAX)
         return self.report_kill("a backlog")
 
     def kill_in_live_feed(self, portion):

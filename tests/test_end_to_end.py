@@ -6,7 +6,7 @@ import redis
 
 from tests.daemon.process import Daemon
 from tests.kafka_client import KafkaClient, eventually, unique
-from tests.soak import is_delivered, soak, status
+from tests.soak import is_delivered, soak, states, status
 
 
 def test_the_bank_is_posted_exactly_once_across_kills(tmp_path, kafka, redis_server):
@@ -34,10 +34,6 @@ def test_a_row_deleted_while_its_sinks_are_down_leaves_them_after_a_snapshot_and
         in_kafka = {message.key(): message.value() for message in client.read(topic)}
         in_redis = (key.removeprefix(b"postline:limits:") for key in store.keys("postline:limits:*"))
         return sorted(key for key, value in in_kafka.items() if value is not None), sorted(in_redis)
-
-    def states(daemon):
-        now = status(daemon)
-        return {end["state"] for end in (*now["sinks"].values(), *now["sources"].values())}
 
     with Daemon(tmp_path) as daemon:
         client.write(changes, [b'{"account": "gone", "amount": 1}', b'{"account": "kept", "amount": 2}'])
