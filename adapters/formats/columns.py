@@ -8,36 +8,19 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 
 from postline.adapters.formats.fields import FORM_MASK, Form, field_extent
+from postline.adapters.formats.instants import read_instant
 from postline.adapters.formats.peek import peek
-from postline.adapters.formats.scalars import (
-    Flaw,
-    keywords,
-    read_any_number,
-    read_instant,
-    read_keyword,
-    read_number,
-)
+from postline.adapters.formats.scalars import Flaw, keywords, read_keyword, read_number, read_short_number
 from postline.views.events import Op
 from postline.views.plan.types import MICROS_PER_DAY
-from postline.views.staging import (
-    Arguments,
-    Block,
-    Int,
-    Kernel,
-    Span,
-    Var,
-    block,
-    count,
-    either,
-    select,
-    when,
-)
+from postline.views.staging import Arguments, Block, Bool, Int, Kernel, Span, Var, block, count, either, select, when
 
 TILE_ROWS = 64
 TEXT_SLACK_BYTES = 32  # Short text is copied this much at a time, so each column of text needs as much spare room.
-TALLY = struct.Struct("3q")  # For each slot: how many values are not NULL, and where its text starts and ends.
+TALLY = struct.Struct("3q")  # For each slot: how many values are not NULL, where its text starts, and its length.
 FLAWED = struct.Struct("iHH")  # A row, a slot and a Flaw.
 
 _TRUTHS = keywords(dict.fromkeys(["true", "t", "yes", "y", "1"], 1) | dict.fromkeys(["false", "f", "no", "n", "0"], 0))
@@ -81,6 +64,33 @@ class Step:
 _STEP_BYTES = 64
 
 
+@dataclass(frozen=True, eq=False)
+class _Field:
+    """A value's text, and the way out if it has a flaw."""
+
+    data: Span
+    start: Int
+    length: Int
+    flaw: Var[Int]
+    flawed: Block
+
+    @property
+    def text(self) -> Span:
+        return self.data.part(self.start, self.length)
+
+    @property
+    def peeked(self) -> Span:
+        return peek(self.data, self.start)
+
+    def refuse(self, condition: Bool, flaw: Int | Flaw) -> None:
+        with when(condition, likely=False):
+            self.flaw.value = Int.of(flaw)
+            self.flawed.leave()
+
+
+_Read = Callable[[_Field], Int]
+
+
 class _Conversion:
     def __init__(self, arguments: Arguments) -> None:
         self._plan, self._is_window, self._rows = arguments.span(), arguments.integer() != 0, arguments.integer()
@@ -103,7 +113,7 @@ class _Conversion:
     def _share_out_text(self, start: Int) -> None:
         end = Var(start)
         with count(self._columns) as slot:
-            for index, number in enumerate((Int.of(0), end.value, end.value)):
+            for index, number in enumerate((Int.of(0), end.value, Int.of(0))):
                 self._tally(slot).set(index, number)
             with when(self._step(slot).get(0) <= Reading.DOUBLE):
                 with count(self._rows) as row:
@@ -158,89 +168,113 @@ class _Conversion:
         values = validity.rest(8 * self._tiles)
         words, ops = self._words.part(8 * (slot * self._rows + first), 8 * rows), self._ops.part(first, rows)
         needless = select(step.get(2) != 0, Int.of(Op.REFUSED), Int.of(Op.DELETE))  # A delete needs only its key.
-        valid, valid_count = Var(Int.of(0)), Var(tally.get(0))
+        valid = Var(Int.of(0))
 
-        def each_value(read: Callable[..., Int], keep: Callable[[Int, Int], None]) -> None:
+        def each_value(read: _Read, keep: Callable[[Int, Int], None], bits: int) -> None:
             """Calls `read` on each field that has a value, and `keep` on each row."""
             with count(rows) as n:
-                word, flaw, value = words.get(n), Var(Int.of(Flaw.SPELLING)), Var(Int.of(0, 128))
+                word, flaw, value = words.get(n), Var(Int.of(Flaw.SPELLING)), Var(Int.of(0, bits))
                 with block() as field:
-                    field.leave((word & FORM_MASK <= Form.NULL) | (ops.byte(n) >= needless), likely=False)
-                    with block() as reader:
-                        reader.leave(word & FORM_MASK != Form.SCALAR, likely=False)
-                        number = read(*self._locate(word), flaw, reader)
-                        value.value = number.signed(128)
+                    field.leave(ops.byte(n) >= needless, likely=False)
+                    with block() as flawed:
+                        flawed.leave(word & FORM_MASK != Form.SCALAR, likely=False)
+                        value.value = read(_Field(*self._locate(word), flaw, flawed))
                         valid.value |= Int.of(1) << n
-                        valid_count.value += 1
                         field.leave()
-                    self._refuse(first + n, slot, flaw.value)
+                    with when(word & FORM_MASK > Form.NULL):
+                        self._refuse(first + n, slot, flaw.value)
                 keep(first + n, value.value)
 
-        with either(reading <= Reading.DOUBLE) as (as_text, as_scalar):
-            with as_text:
-                text_start, text_end = tally.get(1), Var(tally.get(2))
-                values.set(first, (text_end.value - text_start).signed(32))
+        with block() as done:
+            with when(reading <= Reading.DOUBLE):
+                text, text_end = self._output.rest(tally.get(1)), Var(tally.get(2))
+                values.set(first, text_end.value.signed(32))
                 each_value(
-                    lambda data, start, length, _, reader: self._copy(data, start, length, reading, text_end, reader),
-                    lambda row, _: values.set(row + 1, (text_end.value - text_start).signed(32)),
+                    partial(_copy_text, reading, text, text_end),
+                    lambda row, _: values.set(row + 1, text_end.value.signed(32)),
+                    64,
                 )
                 tally.set(2, text_end.value)
-            with as_scalar:
-                each_value(
-                    lambda *field: _read_scalar(step, reading, *field),
-                    lambda row, value: _keep_scalar(values, reading, row, value),
-                )
+                done.leave()
+            with when(reading == Reading.NUMBER):
+                each_value(partial(_number, step, 64), values.set, 64)
+                done.leave()
+            with when(reading == Reading.TIMESTAMP):
+                each_value(partial(_timestamp, step), values.set, 64)
+                done.leave()
+            each_value(partial(_other_scalar, step, reading), partial(_keep_other_scalar, values, reading), 128)
         validity.set(tile, valid.value)
-        tally.set(0, valid_count.value)
-
-    def _copy(self, data: Span, start: Int, length: Int, reading: Int, end: Var[Int], reader: Block) -> Int:
-        with when(reading == Reading.DOUBLE):
-            reader.leave(read_any_number(data.part(start, length), Int.of(0), Span.scratch(16)) == Flaw.SPELLING)
-        with either(length <= TEXT_SLACK_BYTES, likely=True) as (short, long):
-            with short:
-                self._output.write(end.value, peek(data, start).part(0, TEXT_SLACK_BYTES))
-            with long:
-                self._output.write(end.value, data.part(start, length))
-        end.value += length
-        return length
+        tally.set(0, tally.get(0) + valid.value.ones())
 
 
-def _read_scalar(step: Span, reading: Int, data: Span, start: Int, length: Int, flaw: Var[Int], reader: Block) -> Int:
-    """Leaves `reader` if the value has a flaw."""
+def _copy_text(reading: Int, text: Span, end: Var[Int], field: _Field) -> Int:
+    with when(reading == Reading.DOUBLE, likely=False):
+        field.flawed.leave(read_number(field.text, Int.of(0), Span.scratch(16)) == Flaw.SPELLING)
+    with either(field.length <= TEXT_SLACK_BYTES, likely=True) as (short, long):
+        with short:
+            text.write(end.value, field.peeked.part(0, TEXT_SLACK_BYTES))
+        with long:
+            text.write(end.value, field.text)
+    end.value += field.length
+    return field.length
+
+
+def _in_range(step: Span, field: _Field, value: Int) -> Int:
+    lowest, highest = (step.part(at, 16).get(0, value.bits) for at in (32, 48))
+    field.refuse((value < lowest) | (value > highest), Flaw.RANGE)
+    return value
+
+
+def _number(step: Span, bits: int, field: _Field) -> Int:
+    value = Var(Int.of(0, bits))
+    with block() as read:
+        with block() as otherwise:
+            value.value = read_short_number(field.peeked, field.length, step.get(3), otherwise).signed(bits)
+            read.leave()
+        result = Span.scratch(16)
+        flaw = read_number(field.text, step.get(3), result)
+        field.refuse(flaw != Flaw.NONE, flaw)
+        value.value = _in_range(step, field, result.get(0, 128)).signed(bits)
+    return _in_range(step, field, value.value)
+
+
+def _instant(field: _Field) -> tuple[Int, Int, Int]:
+    """A Flaw, the days and the microseconds."""
+    result = Span.scratch(16)
+    return read_instant(field.peeked, field.length, result), result.get(0), result.get(1)
+
+
+def _timestamp(step: Span, field: _Field) -> Int:
+    flaw, days, micros = _instant(field)
+    field.refuse(flaw != Flaw.NONE, flaw)
+    return _in_range(step, field, days * MICROS_PER_DAY + micros)
+
+
+def _other_scalar(step: Span, reading: Int, field: _Field) -> Int:
     value = Var(Int.of(0, 128))
     with block() as read:
         with when(reading == Reading.BOOLEAN):
-            truth = read_keyword(data.part(start, length), Span.constant(_TRUTHS))
-            reader.leave(truth < 0)
+            truth = read_keyword(field.text, Span.constant(_TRUTHS))
+            field.refuse(truth < 0, Flaw.SPELLING)
             value.value = truth.signed(128)
             read.leave()
-        with when(reading >= Reading.TIMESTAMP):
-            instant = Span.scratch(16)
-            flaw.value = read_instant(data.part(start, length), instant)
-            with when(flaw.value == Flaw.NONE, likely=True):
-                days, micros, is_date = instant.get(0), instant.get(1), reading == Reading.DATE
-                flaw.value = Int.of(Flaw.PLACES)
-                reader.leave(is_date & (micros != 0), likely=False)
-                value.value = select(is_date, days, days * MICROS_PER_DAY + micros).signed(128)
-                read.leave()
-            reader.leave((reading != Reading.TIMESTAMP_OR_NUMBER) | (flaw.value != Flaw.SPELLING))
-        flaw.value, value.value = read_number(data, start, length, step.get(3))
-        reader.leave(flaw.value != Flaw.NONE, likely=False)
-    flaw.value = Int.of(Flaw.RANGE)
-    reader.leave((value.value < step.get(2, 128)) | (value.value > step.get(3, 128)), likely=False)
+        with when(reading != Reading.WIDE_NUMBER), block() as as_instant:
+            (flaw, days, micros), is_date = _instant(field), reading == Reading.DATE
+            as_instant.leave(~is_date & (flaw == Flaw.SPELLING))
+            field.refuse(flaw != Flaw.NONE, flaw)
+            field.refuse(is_date & (micros != 0), Flaw.PLACES)
+            value.value = _in_range(step, field, select(is_date, days, days * MICROS_PER_DAY + micros)).signed(128)
+            read.leave()
+        value.value = _number(step, 128, field)
     return value.value
 
 
-def _keep_scalar(values: Span, reading: Int, row: Int, value: Int) -> None:
-    with block() as kept:
-        for special, bits in ((Reading.WIDE_NUMBER, 128), (Reading.DATE, 32)):
-            with when(reading == special):
-                values.set(row, value.signed(bits))
-                kept.leave()
-        with when(reading == Reading.BOOLEAN):
-            values.set_bit(row, value != 0)
-            kept.leave()
-        values.set(row, value.signed(64))
+def _keep_other_scalar(values: Span, reading: Int, row: Int, value: Int) -> None:
+    for each, bits in ((Reading.WIDE_NUMBER, 128), (Reading.TIMESTAMP_OR_NUMBER, 64), (Reading.DATE, 32)):
+        with when(reading == each):
+            values.set(row, value.signed(bits))
+    with when(reading == Reading.BOOLEAN):
+        values.set_bit(row, value != 0)
 
 
 def _convert(arguments: Arguments) -> Int:

@@ -52,7 +52,7 @@ class Converter:
         tallies, flawed = memoryview(notes)[: TALLY.size * columns], memoryview(notes)[TALLY.size * columns :]
 
         arrays = []
-        for (place, tile_bytes, is_text, kind), (valid, start, end) in zip(
+        for (place, tile_bytes, is_text, kind), (valid, start, length) in zip(
             self._layouts, TALLY.iter_unpack(tallies), strict=True
         ):
             buffers = [
@@ -60,7 +60,7 @@ class Converter:
                 output.slice((place + 8) * tiles, tile_bytes * tiles),
             ]
             if is_text:
-                buffers.append(output.slice(start, end - start))
+                buffers.append(output.slice(start, length))
             arrays.append(pa.Array.from_buffers(kind, rows, buffers, rows - valid))
         arrays.append(pa.Array.from_buffers(self._types[columns], rows, [None, output.slice(0, rows)], 0))
         if is_window:

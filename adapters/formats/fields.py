@@ -63,7 +63,7 @@ class Refusal(Exception):
 
 
 def parsed_field(value: object) -> tuple[Form, bytes]:
-    """The form and text of a value that a library has parsed. A nested object is a tuple of pairs. May raise Refusal."""
+    """The form and text of what a library has parsed. A nested object is a tuple of pairs. May raise Refusal."""
     if isinstance(value, str):
         return Form.SCALAR, value.encode()
     if isinstance(value, int | float):

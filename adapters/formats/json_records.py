@@ -22,7 +22,8 @@ _validate = msgspec.json.Decoder(msgspec.Raw).decode
 _unescape = msgspec.json.Decoder(str).decode
 # msgspec keeps only the last of two fields with one name, so the standard library lists a valid record's fields.
 _members = json.JSONDecoder(object_pairs_hook=tuple, parse_float=str, parse_int=str).decode
-_ESCAPED, _SCALAR, _NESTED, _UNPLACED = map(int, (Form.ESCAPED, Form.SCALAR, Doubt.NESTED, Doubt.UNPLACED))
+# Plain numbers are much quicker than an enum's members, and these are used for each record.
+_ESCAPED, _SCALAR, _NESTED, _UNPLACED = int(Form.ESCAPED), int(Form.SCALAR), int(Doubt.NESTED), int(Doubt.UNPLACED)
 
 
 class JsonDecoder:

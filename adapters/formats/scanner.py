@@ -14,8 +14,9 @@ from enum import IntFlag
 
 from postline.adapters.formats.fields import NESTING_MAX, RECORD_BYTES_MAX, Form, field_word
 from postline.adapters.formats.peek import peek
-from postline.adapters.formats.scalars import lower_case
+from postline.adapters.formats.scalars import digit_bits, lower_case
 from postline.views.staging import (
+    TRUE,
     Arguments,
     Block,
     Bool,
@@ -38,9 +39,8 @@ TOTALS = struct.Struct("2q")  # The ignored fields of the records that were take
 DECLINED = struct.Struct("3i")  # A row, its Doubts, and its ignored fields.
 
 _LEAD_BYTES = 32
-_LEAD_BITS = 8 * _LEAD_BYTES
-_MEMORY_BYTES = 2 * _LEAD_BYTES + 16  # A lead, its mask, its length and its slot.
-_LEADS_REMEMBERED = 64
+_MEMORY_BYTES = _LEAD_BYTES + 8  # A lead, its length and its slot.
+_LEADS_REMEMBERED = 256
 _UNDECLARED = -1
 
 
@@ -130,7 +130,7 @@ class _Record:
         return result & 1 != 0
 
     def _number(self, text: Span) -> None:
-        digits = text.matches(0, 64, any_of=b"", below=ord(":")) & ~text.matches(0, 64, any_of=b"", below=ord("0"))
+        digits = digit_bits(text, 64)
         at = Var((text.byte(0) == ord("-")).as_int())
 
         def skip_digits() -> Int:
@@ -157,7 +157,8 @@ def _scan(arguments: Arguments) -> Int:
     starts, ends = arguments.span(), arguments.span()
     words, notes = arguments.span(), arguments.span()
     words.fill()
-    memories, remembered = Span.scratch(_MEMORY_BYTES * _LEADS_REMEMBERED), Var(Int.of(0))
+    memories = Span.scratch(_MEMORY_BYTES * _LEADS_REMEMBERED)
+    memories.fill()
     declined, all_ignored, text_bytes = Var(Int.of(0)), Var(Int.of(0)), Var(Int.of(0))
     with count(rows) as row, block() as taken:
         start, end, doubts, ignored = starts.get(row), ends.get(row), Var(Int.of(0)), Var(Int.of(0))
@@ -167,19 +168,22 @@ def _scan(arguments: Arguments) -> Int:
                 record.doubt(Doubt.TOO_LONG, end - start > RECORD_BYTES_MAX)
                 record.require(doubts.value == 0)
                 with loop() as members:
-                    slot = _lead(record, place.value, names, memories, remembered, members)
+                    slot = _lead(record, place.value, names, memories, members)
                     form, value_start, length = record.value()
-                    with either(slot == _UNDECLARED) as (undeclared, declared):
+                    with either(slot == _UNDECLARED, likely=False) as (undeclared, declared):
                         with undeclared:
                             ignored.value += 1
                         with declared:
-                            record.doubt(Doubt.UNPLACED, words.get(slot * rows + row) != 0)
-                            words.set(slot * rows + row, field_word(form, value_start, length))
+                            word = words.item(slot * rows + row, 8)
+                            with when(word.get(0) != 0, likely=False):  # It is given twice.
+                                record.doubt(Doubt.UNPLACED, TRUE)
+                            word.set(0, field_word(form, value_start, length))
                             text_bytes.value += length
                     place.value += 1
-                    with when((record.at.value == end - 1) & (data.byte(record.at.value) == ord("}"))):
-                        record.at.value = end
-                        members.leave()
+                    members.repeat(record.at.value != end - 1)
+                    record.require(data.byte(end - 1) == ord("}"))
+                    record.at.value = end
+                    members.leave()
                 with when(record.at.value != end, likely=False):
                     record.require(_skip_space(data, record.at.value, end) == end)
                 judged.leave(doubts.value != 0, likely=False)
@@ -195,32 +199,23 @@ def _scan(arguments: Arguments) -> Int:
     return declined.value
 
 
-def _lead(record: _Record, place: Int, names: Span, memories: Span, remembered: Var[Int], members: Block) -> Int:
+def _lead(record: _Record, place: Int, names: Span, memories: Span, members: Block) -> Int:
     """Steps over a lead, and gives its slot."""
-    start, slot = record.at.value, Var(Int.of(_UNDECLARED))
-    text = record.ahead()
+    start, text, slot = record.at.value, record.ahead(), Var(Int.of(_UNDECLARED))
+    # Only the first lead opens with a brace, so only later ones may share a memory.
+    memory = memories.item(place.min(_LEADS_REMEMBERED - 1), _MEMORY_BYTES)
     with block() as found:
-        with when(place < remembered.value, likely=True):
-            memory = memories.part(place * _MEMORY_BYTES, _MEMORY_BYTES)
-            length = memory.load(2 * _LEAD_BYTES)
-            alike = text.get(0, _LEAD_BITS) & memory.get(1, _LEAD_BITS) == memory.get(0, _LEAD_BITS)
-            with when(alike & (text.byte(length) > ord(" ")), likely=True):
-                record.at.value, slot.value = start + length, memory.load(2 * _LEAD_BYTES + 8)
-                found.leave()
+        length = memory.load(_LEAD_BYTES, 32).unsigned(64)
+        with when((length - 1).below(text.common_prefix(memory, _LEAD_BYTES)), likely=True):
+            record.at.value, slot.value = start + length, memory.load(_LEAD_BYTES + 4, 32).signed(64)
+            found.leave(text.byte(length) > ord(" "), likely=True)
+            record.at.value = start
         slot.value, certain = record.lead(place == 0, names, members)
         record.doubt(Doubt.UNPLACED, ~certain)
-        length = record.at.value - start
-        with when(certain & (length <= _LEAD_BYTES) & (place < _LEADS_REMEMBERED)):
-            with count(place, start=remembered.value) as skipped:  # These leads were too long: let none match.
-                memories.part(skipped * _MEMORY_BYTES, _MEMORY_BYTES).fill()
-                memories.set_byte(skipped * _MEMORY_BYTES, 1)
-            memory = memories.part(place * _MEMORY_BYTES, _MEMORY_BYTES)
-            mask = Span.constant(b"\xff" * _LEAD_BYTES + bytes(_LEAD_BYTES)).load(_LEAD_BYTES - length, _LEAD_BITS)
-            memory.set(0, text.get(0, _LEAD_BITS) & mask)
-            memory.set(1, mask)
-            memory.store(2 * _LEAD_BYTES, length)
-            memory.store(2 * _LEAD_BYTES + 8, slot.value)
-            remembered.value = remembered.value.max(place + 1)
+        with when(certain):  # One that is too long never matches.
+            memory.write(0, text.part(0, _LEAD_BYTES))
+            memory.store(_LEAD_BYTES, (record.at.value - start).signed(32))
+            memory.store(_LEAD_BYTES + 4, slot.value.signed(32))
     return slot.value
 
 

@@ -137,6 +137,13 @@ class Span:
             found = equal if found is None else code.or_(found, equal)
         return Int(code.bitcast(found, ir.IntType(width))).unsigned(64)
 
+    def common_prefix(self, other: Span, width: int) -> Int:
+        """How many bytes the two start with alike, out of fewer than 64 that are compared at once."""
+        vector, code = ir.VectorType(BYTE, width), builder()
+        left, right = (code.load(span.part(0, width).address.ir, align=1, typ=vector) for span in (self, other))
+        unlike = Int(code.bitcast(code.icmp_signed("!=", left, right), ir.IntType(width))).unsigned(64)
+        return (unlike | 1 << width).trailing_zeros()
+
     def prefetch(self, offset: Int | int) -> None:
         """A hint, which is harmless at any offset."""
         call("llvm.prefetch.p0", VOID, (self.address + offset).ir, _I32(0), _I32(3), _I32(1))

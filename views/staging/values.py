@@ -186,6 +186,9 @@ class Int(Value):
     def leading_zeros(self) -> Int:
         return Int(call(f"llvm.ctlz.i{self.bits}", self.ir.type, self.ir, FALSE.ir))
 
+    def ones(self) -> Int:
+        return Int(call(f"llvm.ctpop.i{self.bits}", self.ir.type, self.ir))
+
     def byte_swapped(self) -> Int:
         return Int(call(f"llvm.bswap.i{self.bits}", self.ir.type, self.ir))
 
