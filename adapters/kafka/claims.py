@@ -37,9 +37,8 @@ async def create_topics(cluster: Cluster, outputs: Sequence[Output]) -> list[str
     """Returns those that were missing."""
     wanted = {o.topic: (BROKERS_DEFAULT, {_POLICY: "compact"} if o.element.is_window else {}) for o in outputs}
     wanted[MARKER_TOPIC] = 1, markers.TOPIC_SETTINGS
-    if missing := await patiently(lambda: cluster.locate(wanted)):
-        await cluster.create({topic: wanted[topic] for topic in missing})
-    return missing
+    missing = await patiently(lambda: cluster.locate(wanted))
+    return await cluster.create({topic: wanted[topic] for topic in missing}) if missing else []
 
 
 async def claim_topics(

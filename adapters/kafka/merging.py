@@ -1,7 +1,8 @@
 """From the batches that wait in several partitions to slices of records in order of time.
 
-Each partition keeps its own order. The merge stops when it uses up a partition that has more to come, since the next
-record there may be the earliest. Nothing is kept from one merge to the next: a batch left half used is read again.
+Each partition keeps its own order. A merge of several inputs stops when it uses up a partition that has more to come,
+since the next record there may be the earliest, and the next merge reads the half-used batches again. A single input
+has nothing to overtake, so its batches are taken whole, earliest first.
 """
 
 import heapq
@@ -26,7 +27,7 @@ _RECORDS_WANTED, _BYTES_WANTED = 24_000, 3 << 20  # So that what is decompressed
 _HEADS_WANTED = 3  # As a multiple of the partitions' first batches. It bounds the share that is read again.
 _ARENA_BYTES_MIN, _ARENA_BYTES_MAX, _USUAL_RATIO = 1 << 17, 5 << 20, 5
 _LATEST = 2**63 - 1
-_LANE_BYTES = 32  # In the kernel's table, a run has its next record, its end, whether more is to come, and its input.
+_LANE_BYTES = 32  # In the kernel's table, a run has its next record, its end, whether it holds back, and its input.
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,14 @@ class Slice:
 
 def merge(waiting: Sequence[Waiting]) -> Iterator[Slice]:
     """At least one slice, which moves at least one partition on. Of equal times, the one listed first goes first."""
-    arena, runs = _decompress(waiting)
-    records = unframe(arena, runs)
     inputs = list(dict.fromkeys(each.input for each in waiting))
+    arena, chosen = _decompress(waiting, from_each=len(inputs) > 1)
+    runs = [run for _, run in chosen]
+    records = unframe(arena, runs)
     lanes, capacities = array("q"), [0] * len(inputs)
-    for each, run, start, stop in zip(waiting, runs, [0, *records.stops], records.stops, strict=False):
-        lanes.extend((start, stop, each.behind or len(run.batches) < len(each.batches), inputs.index(each.input)))
+    for (each, run), start, stop in zip(chosen, [0, *records.stops], records.stops, strict=False):
+        holds_back = len(inputs) > 1 and (each.behind or len(run.batches) < len(each.batches))
+        lanes.extend((start, stop, holds_back, inputs.index(each.input)))
         capacities[lanes[-1]] += stop - start
     bases = [0, *accumulate(min(capacity, SLICE_RECORDS_MAX) for capacity in capacities)]
     while True:
@@ -82,8 +85,8 @@ def merge(waiting: Sequence[Waiting]) -> Iterator[Slice]:
             return
 
 
-def _decompress(waiting: Sequence[Waiting]) -> tuple[pa.Buffer, list[Run]]:
-    """Take each partition's first batch, and then always the next of whichever reaches least far in time."""
+def _decompress(waiting: Sequence[Waiting], *, from_each: bool) -> tuple[pa.Buffer, list[tuple[Waiting, Run]]]:
+    """Take each partition's first batch if asked, and then always the batch that starts earliest."""
     arena = Arena(min(_ARENA_BYTES_MIN + _USUAL_RATIO * sum(each.size for each in waiting), _ARENA_BYTES_MAX))
     runs = [Run(each.partition, each.position, []) for each in waiting]
 
@@ -96,22 +99,25 @@ def _decompress(waiting: Sequence[Waiting]) -> tuple[pa.Buffer, list[Run]]:
         run.batches.append((batch, start, arena.length))
         return batch.count
 
-    records = sum(add(run, each.batches[0]) for run, each in zip(runs, waiting, strict=True))
-    heads = _HEADS_WANTED if len(runs) > 1 else 0
-    records_wanted, bytes_wanted = max(_RECORDS_WANTED, heads * records), max(_BYTES_WANTED, heads * arena.length)
-    reach = sorted((each.batches[0].last_time, index) for index, each in enumerate(waiting))
-    while reach and records < records_wanted and arena.length < bytes_wanted:
-        index = reach[0][1]
+    def reach(index: int) -> tuple[int, int]:
+        batches, taken = waiting[index].batches, len(runs[index].batches)
+        return batches[taken].first_time if taken < len(batches) else batches[-1].last_time, index
+
+    records = sum(add(run, each.batches[0]) for run, each in zip(runs, waiting, strict=True) if from_each)
+    records_wanted = max(_RECORDS_WANTED, _HEADS_WANTED * records)
+    bytes_wanted = max(_BYTES_WANTED, _HEADS_WANTED * arena.length)
+    heap = sorted(map(reach, range(len(waiting))))
+    while heap and records < records_wanted and arena.length < bytes_wanted:
+        index = heap[0][1]
         run, each = runs[index], waiting[index]
         if len(run.batches) < len(each.batches):
-            batch = each.batches[len(run.batches)]
-            records += add(run, batch)
-            heapq.heapreplace(reach, (batch.last_time, index))
+            records += add(run, each.batches[len(run.batches)])
+            heapq.heapreplace(heap, reach(index))
         elif each.behind:
             break
         else:
-            heapq.heappop(reach)
-    return arena.buffer.slice(0, arena.length), runs
+            heapq.heappop(heap)
+    return arena.buffer.slice(0, arena.length), [pair for pair in zip(waiting, runs, strict=True) if pair[1].batches]
 
 
 def _take(
@@ -142,8 +148,8 @@ def _take(
 class _Lane:
     def __init__(self, lanes: Span, index: Int) -> None:
         self.row = lanes.part(index * _LANE_BYTES, _LANE_BYTES)
-        self.at, self.stop, more, self.input = map(self.row.get, range(4))
-        self.has_more = more != 0
+        self.at, self.stop, holds_back, self.input = map(self.row.get, range(4))
+        self.holds_back = holds_back != 0
 
 
 def _merge(arguments: Arguments) -> Int:
@@ -155,7 +161,7 @@ def _merge(arguments: Arguments) -> Int:
         first, earliest, before, after = Var(Int.of(-1)), Var(Int.of(0)), Var(Int.of(_LATEST)), Var(Int.of(_LATEST))
         with count(lanes.length.divided(_LANE_BYTES)[0]) as index:
             lane = _Lane(lanes, index)
-            with when((lane.at == lane.stop) & lane.has_more):
+            with when((lane.at == lane.stop) & lane.holds_back):
                 give(taken.value)
             with when(lane.at < lane.stop):
                 time, unset = times.get(lane.at), first.value < 0

@@ -53,11 +53,15 @@ class Producer:
     async def close(self) -> None:
         """Abort if that is quick. Otherwise readers wait for the next producer, or for the transaction to time out."""
         writes = [write for write, _ in self._in_flight]
-        with suppress(Unavailable, TimeoutError):
-            async with asyncio.timeout(_ABORT_SECONDS_MAX):
-                await asyncio.gather(*writes, return_exceptions=True)
-                if self._enlisted:
-                    await self._cluster.end(self._who, commit=False)
+        try:
+            with suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(_ABORT_SECONDS_MAX):
+                    await asyncio.gather(*writes)  # One that got no answer could still arrive, after the abort.
+                    if self._enlisted:
+                        await self._cluster.end(self._who, commit=False)
+        finally:
+            for write in writes:
+                write.cancel()
 
     async def _dispatch(self) -> None:
         if new := self._queued.keys() - self._enlisted:

@@ -204,13 +204,14 @@ class Cluster:
         self.leaders = dict(sorted(leaders.items()))
         return [topic for code, topic, *_ in reply.topics if code]
 
-    async def create(self, topics: Mapping[str, tuple[int, Mapping[str, str]]]) -> None:
-        """Create topics, each with this many partitions and these settings, unless someone else just has."""
+    async def create(self, topics: Mapping[str, tuple[int, Mapping[str, str]]]) -> list[str]:
+        """Create topics, each with this many partitions and these settings. Returns those that did not exist."""
         wanted = [(name, size, BROKERS_DEFAULT, (), list(config.items())) for name, (size, config) in topics.items()]
         reply = await self._ask(self._controller, CreateTopicsRequest(wanted, 1000 * REQUEST_SECONDS_MAX, False))
         for topic, code, detail in reply.topic_errors:
             if code and code != _TOPIC_EXISTS:
                 raise Refused(code, f"create the topic {topic}", detail)
+        return [topic for topic, code, _ in reply.topic_errors if not code]
 
     async def settings(self, topics: Iterable[str], names: Sequence[str]) -> dict[str, dict[str, str]]:
         reply = await self._ask_any(DescribeConfigsRequest([(_TOPIC_RESOURCE, topic, names) for topic in topics]))

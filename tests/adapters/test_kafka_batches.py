@@ -139,12 +139,16 @@ def test_an_lz4_frame_with_linked_blocks_and_checksums_is_read():
     assert arena.buffer[: arena.length] == plain
 
 
+def partition_of(record):
+    return record[0].split("@")[0]
+
+
 TIMES = st.lists(st.lists(st.integers(1, 20), min_size=1, max_size=6), min_size=1, max_size=6)
 
 
 @settings(max_examples=300)
 @given(st.lists(st.tuples(st.sampled_from("abc"), TIMES), min_size=1, max_size=5), st.integers(1, 12), st.randoms())
-def test_merging_gives_one_order_however_the_batches_come_and_are_sliced(partitions, limit, generator):
+def test_inputs_merge_in_one_order_however_the_batches_come_and_are_sliced(partitions, limit, generator):
     queues, unfetched, model = [], [], []
     for number, (input, batches) in enumerate(partitions):
         partition, data, records = Partition(input, number), b"", []
@@ -174,4 +178,7 @@ def test_merging_gives_one_order_however_the_batches_come_and_are_sliced(partiti
                 queues = [replace(q, position=piece.positions.get(q.partition, q.position)) for q in queues]
             assert queues != before
             queues = [replace(q, batches=[b for b in q.batches if b.next_offset > q.position]) for q in queues]
-    assert merged == expected
+    inputs = [position[0] for position, _ in expected]
+    contested = sum(len(set(inputs[index:])) > 1 for index in range(len(inputs)))
+    assert merged[:contested] == expected[:contested]
+    assert sorted(merged, key=partition_of) == sorted(expected, key=partition_of)
