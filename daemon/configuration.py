@@ -9,7 +9,7 @@ from postline.adapters.contract import Adapter, SettingsError
 from postline.daemon.errors import UserError
 from postline.daemon.settings_file import SettingsFile
 from postline.views.faults import Fault, ProgramError, did_you_mean
-from postline.views.plan.program import Program
+from postline.views.plan.program import Access, Program
 from postline.views.sql import compile_program
 
 SETTINGS_BYTES_MAX = 64 << 10
@@ -95,6 +95,15 @@ def _build(file: SettingsFile, tables: Mapping[str, Mapping[str, object]], progr
         module = importlib.import_module(_ADAPTER_MODULES[str(table["type"])])
         try:
             adapters[name] = module.build(name, {key: table[key] for key in table if key != "type"}, program)
+            _check_outputs(adapters[name], program)
         except SettingsError as error:
             file.fault(("adapters", name, *error.path), str(error))
     return adapters
+
+
+def _check_outputs(adapter: Adapter, program: Program) -> None:
+    """The log holds an input stream's records as they arrived, not as they posted, so a sink cannot have them."""
+    for name in adapter.sink.outputs if adapter.sink else ():
+        if program[name].access is Access.INPUT and not program[name].is_window:
+            cure = f"Publish a view of it: CREATE VIEW posted_{name} AS SELECT * FROM {name}."
+            raise SettingsError(f"{name} is an input stream. {cure}", "outputs", name)

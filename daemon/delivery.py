@@ -54,6 +54,7 @@ class Delivery:
             for window in sink.outputs
             if program[window].is_window
         }
+        self._keyless = [window for window in self._windows if not program[window].key]
         self._watched_since = dict.fromkeys(self._windows, restored_commit)
         self._behind_since: float | None = loop.clock.wall()
         self._backlog = False
@@ -61,6 +62,7 @@ class Delivery:
         # The rest is set anew with each connection.
         self._places: dict[str, int] = {}
         self._refills: set[str] = set()
+        self._empty_keyless: set[str] = set()
         self._is_new = True  # A first round refills, and spares a sink that is up to date the rows of the replay.
         self._deleted: dict[str, list[pa.Table]] = defaultdict(list)
         self._deleted_bytes = 0
@@ -136,6 +138,7 @@ class Delivery:
     async def _close(self) -> None:
         self._outbox.close()
         self._deleted.clear()
+        self._empty_keyless.clear()
         self._undelivered.clear()
         self._deleted_bytes = self._sent_bytes = 0
         self._changed.notify()
@@ -173,16 +176,21 @@ class Delivery:
         """A durable commit, and the rows that each window lacks as of it."""
         if not self._windows:
             return self._loop.durable, {}
-        commit, rows = await self._loop.read(self._read_rows)
+        commit, (rows, empty_keyless) = await self._loop.read(self._read_rows)
+        # When the one row of a window with no key goes, there is no key to delete. So it is refilled with nothing.
+        self._refills |= empty_keyless - self._empty_keyless
+        self._empty_keyless = empty_keyless
         for window in [window for window, table in rows.items() if table.num_rows or window in self._refills]:
             self._watched_since[window] = commit
             if window not in self._refills and self._places[window] == commit:
                 del rows[window]  # They changed only in the replay of a recovery.
         return commit, rows
 
-    def _read_rows(self, books: Books) -> dict[str, pa.Table]:
-        changed = {window: books.engine.changed_rows(self.name, window) for window in self._windows}
-        return changed | {window: books.engine.rows(window) for window in self._refills}
+    def _read_rows(self, books: Books) -> tuple[dict[str, pa.Table], set[str]]:
+        engine = books.engine
+        rows = {window: engine.changed_rows(self.name, window) for window in self._windows}
+        rows |= {window: engine.rows(window) for window in self._refills}
+        return rows, {each for each in self._keyless if not rows[each].num_rows and not engine.rows(each).num_rows}
 
     async def _send_step(self, last: int) -> None:
         """Take some commits from the outbox: send their records, and gather their deletions."""

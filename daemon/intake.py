@@ -4,6 +4,7 @@ Events must not overtake reference data that already exists. So whenever a sourc
 their end, at the start or after a failure, the streams of every source wait. Posts over HTTP never do.
 """
 
+import logging
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 
@@ -15,6 +16,8 @@ from postline.daemon.connection import Connection
 from postline.daemon.surroundings import Signal
 from postline.views.plan.program import Program
 
+_logger = logging.getLogger(__name__)
+
 
 class Intake:
     def __init__(self, program: Program, sources: Mapping[str, Source], loop: CommitLoop, progress: Progress) -> None:
@@ -22,6 +25,12 @@ class Intake:
         self.changed = Signal()
         self.windows = {element.name for element in program.inputs if element.is_window}
         self.feeds = [Feed(name, source, self, progress.get(name, {})) for name, source in sources.items()]
+        if (gone := progress.keys() - sources.keys()) and (new := sources.keys() - progress.keys()):
+            _logger.warning(
+                "The log has progress for %s but none for %s, which will read from the start, even if only renamed.",
+                ", ".join(sorted(gone)),
+                ", ".join(sorted(new)),
+            )
 
     def awaited(self) -> list[str]:
         """The sources whose windows are still to be read."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from postline.adapters.contract import Adapter, Writer
@@ -19,6 +19,7 @@ from postline.views.engine import Engine
 from postline.views.plan.program import Program
 
 FLUSH_SECONDS_MAX = 5.0
+_CLOSE_SECONDS_MAX = 1.0
 _logger = logging.getLogger(__name__)
 
 
@@ -73,13 +74,11 @@ class Service:
                 feeding = [tasks.create_task(feed.run()) for feed in self.intake.feeds]
                 await stop.wait()
                 self.is_stopping = True
-                for task in feeding:
-                    task.cancel()
+                await _end(feeding)
                 await self.loop.drain()
                 await self._flush()
-                for task in delivering:
-                    task.cancel()
                 self.snapshotter.finish()
+                await _end(delivering)
                 await snapshotting
                 committing.cancel()
         except BaseExceptionGroup as failures:
@@ -92,6 +91,14 @@ class Service:
         for delivery in self.deliveries:
             if delivery.delivered != self.loop.durable:
                 _logger.warning("Sink %s is behind. It will catch up after the next start.", delivery.name)
+
+
+async def _end(tasks: Collection[asyncio.Task[None]]) -> None:
+    """Cancel again and again, since a client library may swallow a cancellation or be slow to close."""
+    while tasks:
+        for task in tasks:
+            task.cancel()
+        _, tasks = await asyncio.wait(tasks, timeout=_CLOSE_SECONDS_MAX)
 
 
 def _first(failure: BaseException) -> BaseException:

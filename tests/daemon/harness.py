@@ -22,6 +22,7 @@ CREATE STREAM moves (id BIGINT PRIMARY KEY, account TEXT NOT NULL, amount BIGINT
 CREATE WINDOW accounts (account TEXT PRIMARY KEY, owner TEXT);
 CREATE VIEW journal AS SELECT m.id, m.account, m.amount FROM moves m JOIN accounts a ON a.account = m.account;
 CREATE VIEW balances AS SELECT account, SUM(amount) AS balance FROM journal GROUP BY account;
+CREATE VIEW riches AS SELECT SUM(amount) AS total FROM journal HAVING SUM(amount) > 1000000;
 CREATE CHECK no_overdraft ON balances (balance >= 0);
 """
 PROGRAM = compile_program({"views.sql": SQL})
@@ -124,6 +125,9 @@ class MemorySink:
     async def publish(self, places, changes):
         await self._call()
         for change in changes:
+            if not PROGRAM[change.window].key:
+                self.windows[change.window] = change.rows.to_pylist()
+                continue
             rows = self.windows.setdefault(change.window, {})
             for key in change.deleted["account"].to_pylist():
                 rows.pop(key, None)

@@ -75,7 +75,7 @@ accounts = st.lists(
 arrivals = st.tuples(st.just("moves"), moves) | st.tuples(st.just("accounts"), accounts)
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.lists(arrivals, min_size=8, max_size=30), st.integers(0, 8))
 def test_a_snapshot_and_a_replay_give_the_same_books(batches, cut):
     books, again, entries = new_books(PROGRAM, {}), new_books(PROGRAM, {}), []

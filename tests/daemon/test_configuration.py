@@ -37,6 +37,11 @@ def faults(folder, settings, sql=SQL):
         (REDIS.replace("localhost", "${HOST}"), "3:1", "HOST is not set"),
         (REDIS.replace("localhost", "${HOST:x}"), "3:1", "${NAME:-default}"),
         (REDIS.replace('host"', "host"), "3:34", "Illegal character"),
+        (
+            '[adapters.bus]\ntype = "kafka"\nbrokers = "localhost:9092"\noutputs.moves = {topic = "t"}',
+            "4:9",
+            "a view of it",
+        ),
         ("[adapter.live]", "1:2", "Did you mean adapters?"),
         ("[adapters.live]", "1:11", "type is missing"),
         ("[[adapters]]", "1:3", "[adapters.NAME]"),
@@ -51,7 +56,7 @@ def test_a_fault_is_located(tmp_path, settings, place, words):
 
 def test_faults_of_views_and_settings_come_together(tmp_path):
     found = faults(
-        tmp_path, '[adapters.a]\ntype = "${A}"\n[adapters.b]\ntype = "x"', SQL.replace("SUM(amount", "SUM(amt")
+        tmp_path, '[adapters.a]\ntype = "${A}"\n[adapters.b]\ntype = "x"', SQL.replace("SUM(amount", "SUM(amt", 1)
     )
     assert [fault.rsplit(":", 1)[0].split(":")[:2] for fault in found] == [
         ["views.sql", "5"],

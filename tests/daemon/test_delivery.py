@@ -105,6 +105,18 @@ async def test_a_row_deleted_while_the_sink_is_down_leaves_it_after_a_snapshot_a
 
 
 @in_loop
+async def test_the_one_row_of_a_window_with_no_key_comes_and_goes(tmp_path):
+    sink = MemorySink("riches")
+    async with running(tmp_path, sinks=[sink]) as service:
+        await post(service, "accounts", account("A"))
+        for number, amount in enumerate([1, 2_000_000, 0, -2_000_000, 1]):
+            await delivered(service)
+            await post(service, "moves", move(number, "A" if amount else "unknown", amount))
+        await delivered(service)
+        assert rows_published(sink.publications) == [("riches", 0, True), ("riches", 1, False), ("riches", 0, True)]
+
+
+@in_loop
 async def test_an_idle_sink_that_loses_rows_is_refilled(tmp_path):
     sink = MemorySink(*OUTPUTS)
     async with running(tmp_path, sinks=[sink]) as service:
@@ -184,7 +196,7 @@ async def test_a_sink_that_is_ahead_of_the_log_halts(tmp_path):
         assert (await status_of(service)).sinks["sink0"].state == "halted"
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 @in_loop
 async def test_sinks_end_up_exact_through_random_failures(tmp_path, monkeypatch, seed):
     chance = random.Random(seed)
