@@ -73,7 +73,10 @@ def _iso(match: re.Match[str], month: int, day: int) -> str:
 
 
 class _Convention:
-    """One choice that holds for a whole file. The first rows that show it settle it."""
+    """One choice that holds for a whole file. The first rows that show it settle it.
+
+    A value shows it by having only one reading, or by being plainly spelled in the `usual` one.
+    """
 
     def __init__(self, read: Callable[[str], Readings], option: str, given: str | None, usual: str | None) -> None:
         self._read, self._option, self._given, self._usual = read, option, given, usual
@@ -82,21 +85,25 @@ class _Convention:
     def respell(self, texts: Mapping[str, int]) -> dict[str, str]:
         """New spellings for these texts, each of which comes with a line that has it."""
         readings = {text: self._read(text) for text in texts}
-        shown = Counter(choice for each in readings.values() if len(each) == 1 for choice in each)
+        shown = Counter(choice for text, each in readings.items() if (choice := self._shown_by(text, each)))
         self.choice = self.choice or max(shown, key=shown.__getitem__, default=None)
-        disputed = not self._given and any(choice != self.choice for choice in shown)
-        spellings = {}
+        in_doubt = not self._given and (not self.choice or any(choice != self.choice for choice in shown))
         for text, each in readings.items():
-            meanings = set(each.values())
-            if len(meanings) > 1 and (disputed or not self.choice) and not self._is_usual(text, each):
+            if in_doubt and len(set(each.values())) > 1:
                 choices = " or ".join(f"{self._option} {choice} (for {meaning})" for choice, meaning in each.items())
                 raise FileError(f'"{text}" can be read in two ways. Say which, with {choices}.', texts[text])
-            if len(each) > 1 or self.choice in each:
-                spellings[text] = each[self.choice or self._usual or next(iter(each))]
-        return spellings
+        return {
+            text: spelling
+            for text, each in readings.items()
+            for choice, spelling in each.items()
+            if self.choice in (choice, None)
+        }
 
-    def _is_usual(self, text: str, readings: Readings) -> bool:
-        return self._usual is not None and self.choice in (None, self._usual) and readings[self._usual] == text
+    def _shown_by(self, text: str, readings: Readings) -> str | None:
+        if len(readings) == 1:
+            return next(iter(readings))
+        is_plain = self._usual is not None and readings.get(self._usual) == text
+        return self._usual if is_plain and len(set(readings.values())) > 1 else None
 
 
 class Spellings:
