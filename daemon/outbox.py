@@ -21,7 +21,7 @@ WAIT_SECONDS_MAX = 0.5
 WAITING_BYTES_MAX = 64 << 20
 STEP_BYTES = 16 << 20
 STALL_SECONDS = 1.0
-_STALL_SECONDS_PER_ROW = 5e-6
+_STALL_SECONDS_PER_ROW, _STALL_SECONDS_MAX = 5e-6, 3.0
 _COMMIT_BYTES_MIN = 1 << 10  # What even an empty commit is reckoned to hold.
 
 
@@ -63,7 +63,8 @@ class Outbox:
     @contextmanager
     def busy(self, rows: int) -> Iterator[None]:
         """Surrounds a call to the sink, which counts as stalled if it takes longer than so many rows should."""
-        self._stalls_at = self._loop.clock.steady() + STALL_SECONDS + rows * _STALL_SECONDS_PER_ROW
+        patience = min(STALL_SECONDS + rows * _STALL_SECONDS_PER_ROW, _STALL_SECONDS_MAX)
+        self._stalls_at = self._loop.clock.steady() + patience
         try:
             yield
         finally:

@@ -45,7 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         if not isinstance(error, ProgramError | UserError | OSError):
             raise
-        print(error if isinstance(error, ProgramError) else f"postline: {error}", file=sys.stderr)
+        said = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
+        print(said if isinstance(error, ProgramError) else f"postline: {said}", file=sys.stderr)
         return 1
 
 

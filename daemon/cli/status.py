@@ -8,7 +8,7 @@ from postline.daemon.cli.tables import printable, table
 from postline.daemon.http.client import Client
 
 _COLUMNS = {
-    "input": ("posted", "duplicate", "parked", "rejected", "still_parked"),
+    "input": ("posted", "duplicate", "parked", "rejected", "retries_posted", "retries_rejected", "still_parked"),
     "window": ("rows", "bytes"),
     "source": ("state", "lag"),
     "sink": ("state", "commit", "lag_seconds"),

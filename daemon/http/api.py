@@ -153,6 +153,8 @@ def _hint(name: str, names: Sequence[str], kind: str) -> str:
 
 
 async def _body(request: web.Request) -> bytes:
+    if request.headers.get("Content-Encoding", "identity") != "identity":
+        raise Refusal(415, "Send the JSON Lines uncompressed.")
     if (request.content_length or 0) <= BODY_BYTES_MAX:
         with suppress(web.HTTPRequestEntityTooLarge):
             return await request.read()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlsplit
 
 from postline.daemon.errors import UserError
 
@@ -29,13 +29,14 @@ class Client:
             return dict(json.load(response))
 
     def post(self, name: str, lines: bytes) -> Json:
-        with self._request("POST", f"/v1/inputs/{quote(name, safe='')}", lines) as response:
+        with self._request("POST", f"/v1/inputs/{_escaped(name)}", lines) as response:
             return dict(json.load(response))
 
     def lines(self, path: Sequence[str], filters: Sequence[tuple[str, str]] = ()) -> Iterator[bytes]:
         """The JSON Lines under /v1/ at this path."""
-        target = "/".join(quote(segment, safe="") for segment in path)
-        with self._request("GET", f"/v1/{target}?{urlencode(filters)}") as response:
+        target = "/".join(map(_escaped, path))
+        query = "&".join(f"{_escaped(column)}={_escaped(value)}" for column, value in filters)
+        with self._request("GET", f"/v1/{target}?{query}") as response:
             rest = b""
             while piece := response.read(1 << 20):  # Unlike readline, this fails if the reply is cut short.
                 *lines, rest = (rest + piece).split(b"\n")
@@ -56,3 +57,7 @@ class Client:
             raise UserError(f"The request to {self._url} failed: {error}") from None
         except (ValueError, KeyError):
             raise UserError(f"What answers at {self._url} is not Postline.") from None
+
+
+def _escaped(word: str) -> str:
+    return quote(word, safe="", errors="surrogateescape")

@@ -33,7 +33,7 @@ async def listening(routes: Iterable[web.RouteDef], address: Address, *, is_loca
     middlewares = [_errors_as_json, _no_web_pages] if is_local else [_errors_as_json]
     application = web.Application(middlewares=middlewares, client_max_size=BODY_BYTES_MAX)
     application.add_routes(routes)
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS)
+    runner = web.AppRunner(application, access_log=None, auto_decompress=False, shutdown_timeout=_SHUTDOWN_SECONDS)
     await runner.setup()
     try:
         try:
@@ -63,7 +63,7 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         response.headers["Allow"] = allowed
         return response
     except (ConnectionError, web.RequestPayloadError):
-        return json_response({"error": "The request's body was cut short or could not be decoded."}, 400)
+        return json_response({"error": "The request's body was cut short."}, 400)
 
 
 @web.middleware

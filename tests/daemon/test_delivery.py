@@ -173,6 +173,33 @@ async def test_a_slow_sink_holds_intake_until_it_counts_as_stalled(tmp_path):
 
 
 @in_loop
+async def test_a_sink_that_catches_up_lets_intake_add_only_half_a_step(tmp_path, monkeypatch):
+    monkeypatch.setattr(outbox, "STEP_BYTES", 4000)
+    sink, hand = MemorySink("journal"), HandClock()
+    sink.is_down = True
+    async with running(tmp_path, sinks=[sink], clock=hand.clock) as service:
+        await post(service, "accounts", account("A"))
+        for start in (0, 500):
+            await post(service, "moves", *map(move, range(start, start + 500)))
+        send, sending, may_send = sink.send, asyncio.Event(), asyncio.Event()
+
+        async def slow_send(*arguments):
+            sending.set()
+            await may_send.wait()
+            await send(*arguments)
+
+        sink.send, sink.is_down = slow_send, False
+        await sending.wait()
+        await post(service, "moves", *map(move, range(1000, 1500)))
+        held = asyncio.create_task(post(service, "moves", move(1500)))
+        await settle(service)
+        assert (await status_of(service)).inputs["moves"].posted == 1500
+        may_send.set()
+        await held
+    assert sink.journal == list(range(1501))
+
+
+@in_loop
 async def test_a_backlog_is_published_by_the_clock_and_at_its_end(tmp_path):
     sink, hand = MemorySink("journal", "balances"), HandClock()
     async with running(tmp_path, sinks=[sink], clock=hand.clock) as service:

@@ -77,6 +77,7 @@ def test_filters(daemon, query, prices):
         ("/v1/inputs/moves", "", {"Content-Length": str(BODY_BYTES_MAX + 1)}, 413, "64 MiB"),
         pytest.param("/v1/inputs/moves", "1\n" * (BODY_LINES_MAX + 1), {}, 413, "1,000,000 lines", id="lines"),
         ("/v1/inputs/moves", "{}", {"Origin": "http://example.org"}, 403, "another origin"),
+        ("/v1/inputs/moves", "{}", {"Content-Encoding": "gzip"}, 415, "uncompressed"),
         ("/v1/inputs/moves", "{}", {"Origin": "null"}, 403, "another origin"),
         ("/v1/views/balances", None, {"Host": "example.org"}, 403, "Host"),
         ("/v1/views/balances", None, {"Host": "127.0.0.1.example.org"}, 403, "Host"),

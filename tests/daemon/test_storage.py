@@ -123,6 +123,13 @@ def test_a_log_that_ends_before_a_snapshot_is_refused(tmp_path):
         replayed(tmp_path)
 
 
+def test_the_log_is_synced_when_opened_and_once_after_each_write(tmp_path, monkeypatch):
+    lengths = []
+    monkeypatch.setattr(log, "_sync_data", lambda descriptor: lengths.append(os.fstat(descriptor).st_size))
+    ends = write(tmp_path, [commit(1), commit(2)], [commit(3)])
+    assert lengths == [frames.HEADING_BYTES, *ends]
+
+
 def test_short_writes_are_finished(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "writev", lambda descriptor, buffers: os.write(descriptor, b"".join(buffers)[:13]))
     write(tmp_path, [commit(1), commit(2)])
