@@ -19,7 +19,7 @@ from postline.adapters.kafka.wire import OUT_OF_RANGE, Cluster, Edge, Fetched, P
 
 SURVEY_SECONDS = 5.0
 _WAIT_MS = 500
-_FETCH_SECONDS_MIN = 0.002  # A fetch for each trickle of records would cost more in CPU than it saves in delay.
+_FETCH_SECONDS_MIN = 0.004  # A fetch for each trickle of records would cost more in CPU than it saves in delay.
 _AHEAD_BYTES_MAX, _PARTITION_AHEAD_BYTES_MAX = 64 << 20, 2 << 20
 
 
