@@ -5,18 +5,19 @@ The state is a function of the events and their order alone, never of how they w
 
 import secrets
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
 from postline.views.events import ANSWERS, Events, Posting, record_schema
-from postline.views.faults import Fault, ProgramError
+from postline.views.faults import ProgramError
 from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.posting_pass import PostingPass
 from postline.views.operators.window import GroupedWindow
 from postline.views.plan.program import Access, Program
 from postline.views.runtime.buffer import Arena
 from postline.views.runtime.rows import Rows
-from postline.views.runtime.transfer import Copier, load
+from postline.views.runtime.transfer import Copier, Saver
 
 _NO_ANSWERS = ANSWERS.empty_table()
 _PARKED = pa.schema([("event", pa.int64()), ("input", pa.string()), ("reason", pa.string())])
@@ -56,7 +57,7 @@ class Engine:
             if (rows := source.parked)
         }
         self._state = self._name_state()
-        self._savers = {name: Copier(rows, rows.layout.columns) for name, rows in self._state.items()}
+        self._savers = {name: Saver(rows) for name, rows in self._state.items()}
         self._pass.kernel.compile()
         self._begin()
 
@@ -71,8 +72,8 @@ class Engine:
     def _begin(self) -> None:
         for window in self._windows.values():
             if isinstance(window, GroupedWindow) and not window.element.key and (why := self._pass.begin(window)):
-                cure = "Guard the division with NULLIF."
-                raise ProgramError([Fault(self.program.sources[0][0], 1, 1, f"Before any event, {why}. {cure}")])
+                message = f"Before any event, {why}. Make the value NULL in that case, with NULLIF or CASE."
+                raise ProgramError([replace(window.element.place, message=message)])
 
     def post(self, events: Events) -> Posting:
         """One pass, which releases the GIL."""
@@ -137,7 +138,7 @@ class Engine:
         return tables | {_COUNTERS: pa.table({"next_event": [self.next_event]})}
 
     def restore(self, tables: Mapping[str, pa.Table]) -> None:
-        """Load a snapshot, before any event is posted."""
-        for name, rows in self._state.items():
-            load(rows, tables[name])
+        """Replace the state by a snapshot."""
+        for name, saver in self._savers.items():
+            saver.load(tables[name])
         self.next_event = tables[_COUNTERS]["next_event"][0].as_py()

@@ -19,7 +19,7 @@ from postline.views.plan.lineage import leading_lookups, loses_rows, reached_in_
 from postline.views.plan.program import Access, Check, Element, Filter, Lookup, Program, Rule, Select
 from postline.views.plan.types import BIGINT, Column
 from postline.views.runtime.buffer import Arena, attempt
-from postline.views.runtime.datum import Datum, Row
+from postline.views.runtime.datum import Datum, Row, joined
 from postline.views.runtime.layout import Layout
 from postline.views.runtime.outbox import Outbox
 from postline.views.runtime.spool import Spool
@@ -70,7 +70,7 @@ class Dataflow:
     @contextmanager
     def _each_row(self, stream: Element) -> Iterator[Row]:
         with self.spools[stream.name].each_of_event() as record:
-            yield record.read()
+            yield record.in_place()
 
     def pass_on(self, name: str, row: Row, retracts: Bool = FALSE) -> None:
         record = self.spools[name].append()
@@ -89,7 +89,7 @@ class Dataflow:
             target = self.queue.pop()["target"]
             for number, name in targets:
                 with when(target == number):
-                    self.pass_on(name, self.queued[name].pop().read())
+                    self.pass_on(name, self.queued[name].pop().in_place())
                     attempt(self._run_round(name))
 
     @routine
@@ -137,7 +137,7 @@ class Dataflow:
     @contextmanager
     def _each_selected(self, owner: str, select: Select) -> Iterator[tuple[Row, Bool]]:
         with self.spools[select.source].each_of_round() as record, block() as selecting:
-            row: Row = record.read()
+            row = record.in_place()
             for step in select.steps:
                 if isinstance(step, Filter):
                     selecting.leave(~Evaluator(self.reason, owner, row)(step.condition).is_true)
@@ -155,7 +155,7 @@ class Dataflow:
                 self.outboxes[name].append(key)
         else:
             with self._each_row(self.program[name]) as row:
-                self.outboxes[name].append([*row, Datum.of_int(event)])
+                self.outboxes[name].append(joined(row, [Datum.of_int(event)]))
 
 
 def _stored(program: Program) -> list[Element]:

@@ -53,7 +53,9 @@ class WindowInput(Input):
         record = self.inbox.at(index)
         with when(record["op"] == Op.REFUSED, likely=False):
             give(OK)
-        self._dataflow.windows[self.element.name].apply(record.read(), record["op"], self.inbox.given(records, index))
+        self._dataflow.windows[self.element.name].apply(
+            record.in_place(), record["op"], self.inbox.given(records, index)
+        )
         return self.transaction.run(event)
 
 
@@ -106,7 +108,7 @@ class StreamInput(Input):
         """Answer an event that did not post, and park it if it must wait."""
         if self.parked:
             with when(status == PARKED):
-                values = [Datum.of_int(event), self._dataflow.reason.text(), *self._spool.at(0).read()]
+                values = [Datum.of_int(event), self._dataflow.reason.text(), *self._spool.at(0).in_place()]
                 self.parked.reserve(values)
                 self._waits.reserve([], self._dataflow.awaited.count.value)
                 attempt(self._answer(event, index, status))
@@ -130,7 +132,7 @@ class StreamInput(Input):
         with either(status == PARKED) as (waits_on, ends):
             with waits_on:
                 self._waits.reserve([], self._dataflow.awaited.count.value)
-                parked.at(filed).update(1, self._dataflow.reason.text())
+                parked.at(filed).set(1, self._dataflow.reason.text())
                 self._waits.forget(event)
                 self._waits.file(self._dataflow.awaited, event, Int.of(self.number))
             with ends:

@@ -11,7 +11,7 @@ from postline.views.plan.expressions import Function
 from postline.views.plan.program import Lookup
 from postline.views.plan.types import Type
 from postline.views.runtime.buffer import PARKED, Arena
-from postline.views.runtime.datum import Datum, DatumVar, Row
+from postline.views.runtime.datum import Datum, DatumVar, Row, joined
 from postline.views.runtime.rows import is_live
 from postline.views.staging import FALSE, TRUE, Block, Bool, Int, Var, all_of, any_of, block, give, loop, when
 
@@ -58,7 +58,7 @@ class LookupStep:
                 passing = " that passes the rest of the ON" if lookup.condition else ""
                 self._reason.say(f"{self.owner} found no row in {element.name} for ", *sought, passing)
                 give(PARKED if self._parks else Code.KEY_MISSING)
-        return [*row, *(column.value for column in result)]
+        return joined(row, [column.value for column in result])
 
     def _describe(self, values: Row, moment: Datum | None) -> list[Phrase]:
         columns = self.window.element.columns
@@ -72,7 +72,7 @@ class LookupStep:
             judging.leave(~is_live(record), likely=None if self._lookup.outer else False)
             shown = self.window.show(record, judging)
             if self._lookup.condition:
-                judging.leave(~Evaluator(self._reason, self.owner, [*row, *shown])(self._lookup.condition).is_true)
+                judging.leave(~Evaluator(self._reason, self.owner, joined(row, shown))(self._lookup.condition).is_true)
             for column, value in zip(result, shown, strict=True):
                 column.value = value
             self.found.value += 1

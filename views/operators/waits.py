@@ -102,6 +102,11 @@ class Waits(Rows):
         self._by_event.insert(wait)
         return wait
 
+    def remove(self, row: Int) -> None:
+        self._by_cause.remove(row)
+        self._by_event.remove(row)
+        super().remove(row)
+
     @routine
     def file(self, awaited: Awaited, event: Int, input_number: Int) -> None:
         with awaited.each_of_event() as record:
@@ -111,8 +116,6 @@ class Waits(Rows):
     def forget(self, event: Int) -> None:
         with loop() as forgetting:
             forgetting.leave((wait := self._by_event.first(event)) == 0)
-            self._by_cause.remove(wait)
-            self._by_event.remove(wait)
             self.remove(wait)
 
     @routine

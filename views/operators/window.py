@@ -46,7 +46,7 @@ class Window:
 
     def show(self, record: Record, showing: Block) -> Row:
         """The row that readers see of a live record. Leaves the block if there is none."""
-        return record.read()
+        return record.in_place()
 
     def verify(self, record: Record) -> None:
         """Reject the event if a round has left this record out of range."""
@@ -58,7 +58,7 @@ class Window:
         with when(~retracts):
             for column, value in enumerate(row):
                 if column not in self.element.key:
-                    record.update(column, value)
+                    record.set(column, value)
 
     def apply(self, row: Row, op: Int, given: Span) -> None:
         """Carry out a record from outside."""
@@ -75,8 +75,8 @@ class Window:
             for index, column in enumerate(element.columns):
                 if index not in element.key:
                     with when((op != Op.UPDATE) | (given.byte(index) != 0)):
-                        refuse_null(self._reason, element, column, row[index].null)
-                        record.update(index, row[index] if column.nullable else row[index].not_null())
+                        refuse_null(self._reason, element, column, (value := row[index]).null)
+                        record.set(index, value if column.nullable else value.not_null())
 
     @contextmanager
     def shown(self, record: Record) -> Iterator[Row]:

@@ -4,10 +4,11 @@ Every SELECT is flat. A front end turns a nested one into a LOCAL element of its
 Elements refer to each other by their names as declared.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
+from postline.views.faults import Fault
 from postline.views.plan.expressions import Expression, Function
 from postline.views.plan.types import Column, Type
 
@@ -101,6 +102,7 @@ class Element:
     event_time: int | None = None
     common_key: tuple[int, ...] = ()
     timestamp_unit: str | None = None  # What a number given for a TIMESTAMP counts: "s", "ms", "us" or "ns".
+    place: Fault = field(default=Fault("", 1, 1, ""), compare=False)  # Its name in the source, with no message.
 
     @property
     def key_columns(self) -> tuple[Column, ...]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from postline.views.plan.types import BIGINT, BOOLEAN, TEXT, Kind, Type
 from postline.views.runtime.text import Text
@@ -85,6 +86,24 @@ class Datum:
 
 
 Row = Sequence[Datum]
+
+
+class LazyRow(Row):
+    """A row whose values are staged where they are used, and so never crowd the registers."""
+
+    def __init__(self, length: int, get: Callable[[int], Datum]) -> None:
+        self._length, self._get = length, get
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(self._length)[index]
+        return self._get(chosen) if isinstance(chosen, int) else LazyRow(len(chosen), lambda n: self._get(chosen[n]))
+
+
+def joined(left: Row, right: Row) -> Row:
+    return LazyRow(len(left) + len(right), lambda n: left[n] if n < len(left) else right[n - len(left)])
 
 
 def same_rows(left: Row, right: Row) -> Bool:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from postline.views.runtime.buffer import Arena, Buffer
+from postline.views.runtime.buffer import OK, Arena, Buffer, attempt
 from postline.views.runtime.text import Text
-from postline.views.staging import Arguments, Int, Kernel, Var, count, select, when
+from postline.views.staging import Arguments, Int, Kernel, Span, Var, count, give, routine, select, when
 
 
 class Heap:
@@ -20,15 +20,22 @@ class Heap:
         if texts:
             self._buffer.require(sum((select(text.is_long, text.length, Int.of(0)) for text in texts), self.size.value))
 
-    def keep(self, text: Text) -> Text:
-        """The text as it is stored."""
-        tail = Var(text.tail)
-        with when(text.is_long, likely=False):
-            tail.value = self.size.value
-            self._buffer.require(tail.value + text.length)
-            self._buffer.span.write(tail.value, text.long_bytes)
+    def store(self, place: Span, text: Text) -> None:
+        """Replace the text in sixteen bytes of a row. May give FULL, leaving them as they were."""
+        attempt(self._store(place, text.head, text.tail))
+
+    @routine
+    def _store(self, place: Span, head: Int, tail: Int) -> None:
+        text, words, stored_tail = Text(head, tail), place.part(0, 16), Var(tail)
+        with when(text.is_long):
+            with when(self.fetch(Text(words.get(0), words.get(1))).equals(text)):
+                give(OK)
+            stored_tail.value = self.size.value
+            self._buffer.require(self.size.value + text.length)
+            self._buffer.span.write(self.size.value, text.long_bytes)
             self.size.value += text.length
-        return Text(text.head, tail.value)
+        words.set(0, head)
+        words.set(1, stored_tail.value)
 
     def fetch(self, stored: Text) -> Text:
         tail = Var(stored.tail)

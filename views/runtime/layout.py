@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from postline.views.plan.types import TEXT, Column, Kind, Type
-from postline.views.runtime.datum import Datum, Row, word_bits
+from postline.views.runtime.datum import Datum, LazyRow, Row, word_bits
 from postline.views.runtime.heap import Heap
-from postline.views.staging import FALSE, Int, Span, when
+from postline.views.staging import FALSE, Int, Span
 
 
 def _stored_bits(kind: Type) -> tuple[int, ...]:
@@ -56,22 +56,19 @@ class Record:
         column, offset = self.layout.columns[index], self.layout.offsets[index]
         datum = datum.canonical()
         if self._heap and column.type == TEXT:
-            datum = Datum.of_text(self._heap.keep(datum.text), datum.null)
+            self._heap.store(self.span.part(offset, 16), datum.text)
+        else:
+            for n, (word, bits) in enumerate(zip(datum.words, _stored_bits(column.type), strict=True)):
+                self.span.store(offset + 8 * n, word.signed(bits))
         if column.nullable:
             self.span.store(offset - 1, datum.null.as_int(8))
-        for n, (word, bits) in enumerate(zip(datum.words, _stored_bits(column.type), strict=True)):
-            self.span.store(offset + 8 * n, word.signed(bits))
-
-    def update(self, index: int, datum: Datum) -> None:
-        """As `set`, but the same text is not kept a second time."""
-        if datum.type != TEXT:
-            self.set(index, datum)
-            return
-        with when(~self.get(index).same_as(datum.canonical())):
-            self.set(index, datum)
 
     def read(self) -> list[Datum]:
         return [self.get(index) for index in range(len(self.layout.columns))]
+
+    def in_place(self) -> Row:
+        """As `read`, but each use loads its value anew. That keeps the code small while the record does not change."""
+        return LazyRow(len(self.layout.columns), self.get)
 
     def write(self, row: Row) -> None:
         for index, datum in enumerate(row):

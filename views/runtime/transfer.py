@@ -23,7 +23,7 @@ def read_arrays(arrays: Arguments, index: Int, columns: Sequence[Column]) -> Row
 
 
 class Copier:
-    def __init__(self, rows: Rows, columns: Sequence[Column], show: Show = lambda record, _: record.read()) -> None:
+    def __init__(self, rows: Rows, columns: Sequence[Column], show: Show = lambda record, _: record.in_place()) -> None:
         self._rows, self._show = rows, show
         self._outbox, self._next = Outbox(rows.arena, columns), rows.arena.cell()
         self._nothing = self._outbox.schema.empty_table()
@@ -88,27 +88,29 @@ class Copier:
             attempt(self._copy(rows.find(read_arrays(arguments.packed(), index, columns))))
 
 
-def load(rows: Rows, table: pa.Table) -> None:
-    """Replace the rows by those that `Copier.every` once gave, in the stored columns."""
-    if not table.schema.equals(pa.schema([column.arrow for column in rows.layout.columns])):
-        raise ValueError(f"a snapshot has other columns than the program: {table.schema.names}")
-    position = rows.arena.cell()
+class Saver(Copier):
+    """Copies rows out in their stored columns, and back in."""
 
-    def clear(_: Arguments) -> None:
-        with count(rows.top.value) as row, when(is_live(rows.at(row))):
-            rows.remove(row)
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows, rows.layout.columns)
+        self._clear, self._add = rows.arena.kernel(self._remove_all), rows.arena.kernel(self._add_all)
 
-    def add_rows(arguments: Arguments) -> None:
-        with count(arguments.integer(), start=position.value) as index:
-            position.value = index
-            values = read_arrays(arguments.packed(), index, rows.layout.columns)
-            rows.reserve(values)
-            rows.put(values)
+    def load(self, table: pa.Table) -> None:
+        """Replace the rows."""
+        if not table.schema.equals(self._outbox.schema):
+            raise ValueError(f"a snapshot has other columns than the program: {table.schema.names}")
+        if self._rows.count.held:
+            self._clear()
+        for batch in filter(len, table.to_batches()):
+            self._run(self._add, batch.num_rows, pack_arrays(batch.columns))
 
-    if rows.count.held:
-        rows.arena.kernel(clear)()
-    kernel = rows.arena.kernel(add_rows)
-    for batch in table.to_batches():
-        position.held = 0
-        if batch.num_rows:
-            rows.arena.run(kernel, batch.num_rows, pack_arrays(batch.columns))
+    def _remove_all(self, _: Arguments) -> None:
+        with count(self._rows.top.value) as row, when(is_live(self._rows.at(row))):
+            self._rows.remove(row)
+
+    def _add_all(self, arguments: Arguments) -> None:
+        with count(arguments.integer(), start=self._next.value) as index:
+            self._next.value = index
+            values = read_arrays(arguments.packed(), index, self._rows.layout.columns)
+            self._rows.reserve(values)
+            self._rows.put(values)

@@ -105,7 +105,7 @@ def _flatten(branch: Branch, name: str, catalog: Catalog) -> Branch:
     keys: list[Expression] = [key for key in branch.group.keys if not isinstance(key, Literal)]
     names = [f"column{number}" for number in range(1, len(branch.outputs) + 1)]
     inner = _grouped(name, Access.LOCAL, names, branch, Group(keys, branch.binder) if keys else branch.group)
-    catalog.add(inner)
+    catalog.add(replace(inner, place=branch.span.fault("")))
     outputs = [
         output if isinstance(output.value, Literal) else replace(output, value=reference_to(inner, index))
         for index, output in enumerate(branch.outputs)
