@@ -5,19 +5,20 @@ The state is a function of the events and their order alone, never of how they w
 
 import secrets
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 
 import pyarrow as pa
 
 from postline.views.events import ANSWERS, Events, Posting, record_schema
-from postline.views.faults import ProgramError
 from postline.views.operators.dataflow import Dataflow
+from postline.views.operators.grouped import GroupedWindow
+from postline.views.operators.ids import RecentIds
 from postline.views.operators.posting_pass import PostingPass
-from postline.views.operators.window import GroupedWindow
+from postline.views.plan.derived import with_indexes
 from postline.views.plan.program import Access, Program
 from postline.views.runtime.buffer import Arena
 from postline.views.runtime.rows import Rows
 from postline.views.runtime.transfer import Copier, Saver
+from postline.views.staging import Cell
 
 _NO_ANSWERS = ANSWERS.empty_table()
 _PARKED = pa.schema([("event", pa.int64()), ("input", pa.string()), ("reason", pa.string())])
@@ -45,7 +46,7 @@ class Engine:
         ]
         emitted = [element.name for element in readable if outputs is None or element.name in outputs]
         arena = Arena(capacity, secrets.randbits(63) if seed is None else seed)
-        self._dataflow = Dataflow(arena, program, emitted)
+        self._dataflow = Dataflow(arena, with_indexes(program), emitted)
         self._windows = self._dataflow.windows
         self._marks = {(watcher, name): self._windows[name].table.add_marks() for watcher, name in watches}
         self._pass = PostingPass(self._dataflow)
@@ -57,23 +58,45 @@ class Engine:
             if (rows := source.parked)
         }
         self._state = self._name_state()
+        self._cells = self._name_cells()
+        scratch = [table for _, check in self._dataflow.checks for table in check.scratch]
+        scratch += [node.join.pairs for node in self._dataflow.nodes.values() if node.join]
+        self._heaps = [*self._state.values(), *scratch]
         self._savers = {name: Saver(rows) for name, rows in self._state.items()}
         self._pass.kernel.compile()
-        self._begin()
+        if keyless := [w for w in self._windows.values() if isinstance(w, GroupedWindow) and not w.element.key]:
+            self._pass.begin(keyless[::-1])  # A total of totals must be there to take the first of them.
 
     def _name_state(self) -> dict[str, Rows]:
-        state: dict[str, Rows] = {f"window.{name}": window.table for name, window in self._windows.items()}
+        dataflow = self._dataflow
+        parts = {name: node.tables for name, node in dataflow.nodes.items()}
+        parts |= {f"rule {number}": pipe.tables for number, (_, pipe) in enumerate(dataflow.rules)}
+        state: dict[str, Rows] = {
+            f"{name}.{n}": table for name, tables in parts.items() for n, table in enumerate(tables)
+        }
         for source in self._pass.inputs:
             for kind, rows in (("ids", source.ids), ("parked", source.parked)):
                 if rows:
-                    state[f"{kind}.{source.element.name}"] = rows
+                    state[f"{source.element.name}.{kind}"] = rows
         return {name.lower(): rows for name, rows in state.items()} | {"waits": self._pass.waits}
 
-    def _begin(self) -> None:
-        for window in self._windows.values():
-            if isinstance(window, GroupedWindow) and not window.element.key and (why := self._pass.begin(window)):
-                message = f"Before any event, {why}. Make the value NULL in that case, with NULLIF or CASE."
-                raise ProgramError([replace(window.element.place, message=message)])
+    def _name_cells(self) -> dict[str, Cell]:
+        clocks = self._dataflow.clocks.all
+        cells = {f"{name}.{part}": cell for name, clock in clocks.items() for part, cell in clock.cells.items()}
+        cells |= {
+            f"{s.element.name}.forgotten": s.ids.forgotten for s in self._pass.inputs if isinstance(s.ids, RecentIds)
+        }
+        return {name.lower(): cell for name, cell in cells.items()} | {"nulled": self._dataflow.workspace.values_nulled}
+
+    @property
+    def has_clocks(self) -> bool:
+        """Whether a tick can change anything."""
+        return bool(self._dataflow.clocks.all)
+
+    @property
+    def values_nulled(self) -> int:
+        """How many values an expiry has left NULL, because they could not be computed."""
+        return self._dataflow.workspace.values_nulled.held
 
     def post(self, events: Events) -> Posting:
         """One pass, which releases the GIL."""
@@ -83,15 +106,21 @@ class Engine:
         first_event = self.next_event
         self._pass.post(events, first_event)
         self.next_event += len(events)
-        for rows in self._state.values():
+        for rows in self._heaps:
             rows.compact()
         streams: dict[str, pa.Table] = {}
         deletions: dict[str, pa.Table] = {}
         for name, outbox in self._dataflow.outboxes.items():
             if (table := outbox.take()) is not None:
                 (deletions if name in self._windows else streams)[name] = table
-        answers = self._pass.answers.take()
-        return Posting(first_event, _NO_ANSWERS if answers is None else answers, streams, deletions)
+        answers = self._pass.answers.outbox.take()
+        return Posting(
+            first_event,
+            _NO_ANSWERS if answers is None else answers,
+            streams,
+            deletions,
+            self._pass.expiries.rejects.take(),
+        )
 
     def rows(self, window: str) -> pa.Table:
         """A copy of every row, hidden columns included."""
@@ -124,21 +153,34 @@ class Engine:
         return summary
 
     def window_sizes(self) -> dict[str, tuple[int, int]]:
-        """The rows and bytes that each stored window holds."""
-        return {name: (window.table.count.held, window.table.size_bytes) for name, window in self._windows.items()}
+        """The rows and bytes that each element holds, with the bytes of the indexes and inner queries that it needs."""
+        sizes: dict[str, tuple[int, int]] = {}
+        for node in self._dataflow.nodes.values():
+            if node.tables:
+                rows, size = sizes.get(title := node.element.title, (0, 0))
+                own_rows = node.tables[0].count.held if node.element.part_of is None and node.window else rows
+                sizes[title] = own_rows, size + sum(table.size_bytes for table in node.tables)
+        return sizes
 
     def lookup_counts(self) -> list[tuple[str, str, int, int]]:
         """For each lookup: its view, its window, and how often it has found a row and has not."""
-        steps = self._dataflow.lookups.values()
-        return [(step.owner, step.window.element.name, step.found.held, step.missed.held) for step in steps]
+        steps = [step for pipe in self._dataflow.pipes for step in pipe.lookups]
+        return [(step.owner, step.window.element.title, step.found.held, step.missed.held) for step in steps]
 
     def snapshot(self) -> dict[str, pa.Table]:
         """The whole state, as logical rows."""
         tables = {name: copier.every() for name, copier in self._savers.items()}
-        return tables | {_COUNTERS: pa.table({"next_event": [self.next_event]})}
+        return tables | {
+            _COUNTERS: pa.table(
+                {"next_event": [self.next_event], **{name: [cell.held] for name, cell in self._cells.items()}}
+            )
+        }
 
     def restore(self, tables: Mapping[str, pa.Table]) -> None:
         """Replace the state by a snapshot."""
         for name, saver in self._savers.items():
             saver.load(tables[name])
-        self.next_event = tables[_COUNTERS]["next_event"][0].as_py()
+        (counters,) = tables[_COUNTERS].to_pylist()
+        self.next_event = counters["next_event"]
+        for name, cell in self._cells.items():
+            cell.held = counters[name]

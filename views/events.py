@@ -39,6 +39,9 @@ class Code(IntEnum):
     KEY_EXISTS = 6
     KEY_MISSING = 7
     TOO_LARGE = 8
+    TOO_LATE = 9
+    TOO_DEEP = 10
+    CYCLE = 11
 
 
 def record_schema(element: Element) -> pa.Schema:
@@ -53,6 +56,16 @@ def record_schema(element: Element) -> pa.Schema:
 
 
 @dataclass(frozen=True)
+class Time:
+    """What the engine is told of time with a pass, in microseconds. It is logged, like any other input."""
+
+    now: int = 0  # The wall clock: the events' time of arrival.
+    elapsed: int = 0  # How far the clocks move by themselves first: a tick, while no source is down or behind.
+    bound: int | None = None  # No event moves a clock past this, since a source that is behind may have earlier ones.
+    is_final: bool = False  # No event will follow, so every bucket closes after these.
+
+
+@dataclass(frozen=True)
 class Events:
     """Records of one or more inputs, by declared name.
 
@@ -61,6 +74,7 @@ class Events:
 
     records: Mapping[str, pa.RecordBatch]
     order: pa.Array | None = None
+    time: Time = Time()
 
     def __len__(self) -> int:
         return sum(batch.num_rows for batch in self.records.values())
@@ -79,16 +93,29 @@ ANSWERS = pa.schema(
 )
 
 
+GENERATED_REJECTS = pa.schema(
+    [
+        ("event", pa.int64()),  # The one that moved the clock or, after a tick, the latest.
+        ("window", pa.string()),
+        ("key", pa.string()),  # Of the row that expired or closed, in words.
+        ("code", pa.int64()),
+        ("reason", pa.string()),
+    ]
+)
+
+
 @dataclass(frozen=True)
 class Posting:
     """What one pass did. The mappings leave out elements for which there is nothing.
 
     `answers` lists, in order, each event that did not simply post, and each retry that posted or was rejected.
     `streams` holds the records of output streams: their columns, then `_event`. `deletions` holds the key columns
-    of rows that left a readable window that has a key.
+    of rows that left a readable window that has a key. `generated_rejects`, if any, lists the events that
+    an expiry generated and that were rejected. The expiry itself stands.
     """
 
     first_event: int
     answers: pa.Table
     streams: Mapping[str, pa.Table]
     deletions: Mapping[str, pa.Table]
+    generated_rejects: pa.Table | None = None

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from postline.views.plan.expressions import Function, Literal, columns_read
-from postline.views.plan.program import Access, Filter, Lookup
+from postline.views.plan.program import Access
+from postline.views.plan.selects import Filter, Lookup
 from postline.views.plan.types import DATE, TIMESTAMP, decimal
 from postline.views.sql import compile_program
 

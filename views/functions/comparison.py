@@ -31,11 +31,7 @@ def compare(function: Function, left: Datum, right: Datum) -> Bool:
             return holds(left.text.equals(right.text).as_int(), Int.of(1))
         return holds(left.text.compare(right.text), Int.of(0))
     if left.type == DOUBLE:
-        return holds((right.double < left.double).as_int(), (left.double < right.double).as_int())
+        return holds(left.compare(right), Int.of(0))
     if left.type.is_exact:
         return holds(*Exact.of(left).comparable(Exact.of(right)))
     return holds(left.number, right.number) if left.type == right.type else holds(micros(left), micros(right))
-
-
-def less(left: Datum, right: Datum) -> Bool:
-    return compare(Function.LESS, left, right)

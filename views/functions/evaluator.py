@@ -5,10 +5,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from postline.views.events import Code
 from postline.views.functions.comparison import COMPARISONS, compare, micros
-from postline.views.functions.exact import Exact, Whole
-from postline.views.functions.reason import Reason
+from postline.views.functions.exact import Exact, Rounding, Whole
+from postline.views.functions.site import Site
 from postline.views.plan.expressions import Call, ColumnRef, Expression, Function, Literal
 from postline.views.plan.types import DATE, DOUBLE, MICROS_PER_DAY, QUOTIENT, TIMESTAMP, Kind
 from postline.views.runtime.datum import Datum, DatumVar, Row, word_bits
@@ -23,13 +22,13 @@ _ARITHMETIC: dict[Function, Callable[..., Any]] = {
     Function.NEGATE: operator.neg,
     Function.ABS: abs,
 }
-_ROUNDING = (Function.ROUND, Function.ROUND_EVEN)
+_ROUNDING = {Function.ROUND: Rounding.HALF_AWAY, Function.ROUND_EVEN: Rounding.HALF_EVEN}
 _NUMERIC = (*_ARITHMETIC, *_ROUNDING, Function.CAST)
 
 
 class Evaluator:
-    def __init__(self, reason: Reason, owner: str, row: Row) -> None:
-        self._reason, self._owner, self._row = reason, owner, row
+    def __init__(self, site: Site, row: Row) -> None:
+        self._site, self._row = site, row
 
     def __call__(self, expression: Expression) -> Datum:
         if isinstance(expression, ColumnRef):
@@ -68,13 +67,12 @@ class Evaluator:
                 return Datum(call.type, (number,), moment.null)
         raise NotImplementedError(f"{function.name} to {call.type}")
 
-    def _fail(self, condition: Bool, call: Call, fault: str) -> None:
-        self._reason.reject(condition, Code.ARITHMETIC, f"in {self._owner}, {call.sql or 'a value'} {fault}")
+    def _fail(self, condition: Bool, call: Call, fault: str) -> Bool:
+        return self._site.fail(condition, f"{call.sql or 'a value'} {fault}")
 
     def _fitted(self, call: Call, exact: Exact, null: Bool) -> Datum:
         datum, fits = exact.as_datum(call.type, null)
-        self._fail(~fits & ~null, call, _overflows(call))
-        return datum
+        return datum.null_if(self._fail(~fits & ~null, call, _overflows(call)))
 
     def _exact(self, expression: Expression) -> tuple[Exact, Bool]:
         """Nested arithmetic stays in this form, which keeps its bounds tight."""
@@ -90,21 +88,20 @@ class Evaluator:
             operands, nulls = zip(*map(self._exact, call.arguments), strict=True)
             result, null = operands[0], any_of(nulls)
             if call.function is Function.DIVIDE:
-                self._fail((operands[1].numerator.value == 0) & ~null, call, "divides by zero")
+                null |= self._fail((operands[1].numerator.value == 0) & ~null, call, "divides by zero")
             if call.function in _ARITHMETIC:
                 result = _ARITHMETIC[call.function](*operands)
             elif call.function in _ROUNDING:
-                result = result.rounded(_places(call), to_even=call.function is Function.ROUND_EVEN)
+                result = result.rounded(_places(call), _ROUNDING[call.function])
         result, fits = result.narrowed(call.type)
-        self._fail(~fits & ~null, call, _overflows(call))
-        return result, null
+        return result, null | self._fail(~fits & ~null, call, _overflows(call))
 
     def _from_double(self, cast: Call, source: Datum) -> tuple[Exact, Bool]:
         scaled = (source.double * Float.of(10**cast.type.scale)).rounded(to_even=cast.type.kind is Kind.INTEGER)
         fits = abs(scaled) < Float.of(2**127)
-        self._fail(~fits & ~source.null, cast, _overflows(cast))
+        null = source.null | self._fail(~fits & ~source.null, cast, _overflows(cast))
         whole = Whole(select(fits, scaled, Float.of(0)).truncated(192), 2**127)
-        return Exact(whole, cast.type.scale), source.null
+        return Exact(whole, cast.type.scale), null
 
     def _double(self, call: Call) -> Datum:
         first = call.arguments[0]
@@ -114,7 +111,7 @@ class Evaluator:
         operands = [self(argument) for argument in call.arguments]
         result, null = operands[0].double, any_of(operand.null for operand in operands)
         if call.function is Function.DIVIDE:
-            self._fail((operands[1].double == Float.of(0)) & ~null, call, "divides by zero")
+            null |= self._fail((operands[1].double == Float.of(0)) & ~null, call, "divides by zero")
         if call.function in _ARITHMETIC:
             result = _ARITHMETIC[call.function](*(operand.double for operand in operands))
         elif call.function in _ROUNDING:
@@ -125,7 +122,7 @@ class Evaluator:
             else:
                 rounded = (result * unit).rounded(to_even=to_even) / unit
                 result = select(is_finite(rounded), rounded, result)
-        self._fail(~is_finite(result) & ~null, call, _overflows(call))
+        null |= self._fail(~is_finite(result) & ~null, call, _overflows(call))
         return Datum(DOUBLE, (result.to_bits(),), null)
 
     def _comparison(self, function: Function, left: Expression, right: Expression) -> Datum:

@@ -6,12 +6,19 @@ So nothing overflows unnoticed, and the only tests at run time are where a resul
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from postline.views.plan.types import BIGINT, Kind, Type
 from postline.views.runtime.datum import QUOTIENT_BITS, Datum, word_bits
 from postline.views.staging import FALSE, TRUE, Bool, Float, Int, Span, Var, either, select, shared
 
 _QUOTIENT_BOUND = 2 ** (QUOTIENT_BITS - 1) - 1
+
+
+class Rounding(Enum):
+    HALF_AWAY = auto()
+    HALF_EVEN = auto()
+    DOWN = auto()  # Towards zero.
 
 
 def _bits_for(bound: int) -> int:
@@ -48,6 +55,11 @@ class Whole:
 
     def __abs__(self) -> Whole:
         return Whole(abs(self.value.signed(_bits_for(self.bound))), self.bound)
+
+    def divided(self, divisor: Whole) -> tuple[Whole, Whole]:
+        """The quotient and remainder of numbers that are not negative."""
+        quotient = Whole(_divide(self, divisor, Rounding.DOWN).signed(_bits_for(self.bound)), self.bound)
+        return quotient, Whole((self + -(quotient * divisor)).value.signed(_bits_for(divisor.bound)), divisor.bound)
 
     def shifted(self, places: int) -> Whole:
         return self * Whole.of(10**places) if places > 0 else self
@@ -110,13 +122,12 @@ class Exact:
         bits = max(left.bits, right.bits)
         return left.signed(bits), right.signed(bits)
 
-    def rounded(self, places: int, *, to_even: bool = False) -> Exact:
-        """Halves go away from zero, or to even."""
+    def rounded(self, places: int, rounding: Rounding = Rounding.HALF_AWAY) -> Exact:
         if self.denominator is ONE and places >= self.scale:
             return self
         top, bottom = self.numerator.shifted(places - self.scale), self.denominator.shifted(self.scale - places)
         bound = top.bound // 10 ** max(self.scale - places, 0) + 1
-        whole = Whole(_divide(top, bottom, to_even).signed(_bits_for(bound)), bound)
+        whole = Whole(_divide(top, bottom, rounding).signed(_bits_for(bound)), bound)
         return Exact(whole.shifted(-places), max(places, 0))
 
     def narrowed(self, kind: Type) -> tuple[Exact, Bool]:
@@ -147,32 +158,33 @@ class Exact:
         return self.numerator.value.as_float() / (self.denominator.value.as_float() * Float.of(10**self.scale))
 
 
-def _divide(top: Whole, bottom: Whole, to_even: bool) -> Int:
+def _divide(top: Whole, bottom: Whole, rounding: Rounding) -> Int:
     bits = _bits_for(max(top.bound, bottom.bound))
     dividend, divisor = top.value.signed(bits), bottom.value.signed(bits)
     if bits == 64:
-        return _nearest(dividend, divisor, to_even)
+        return _rounded_quotient(dividend, divisor, rounding)
     quotient = Var(dividend)
     with either((abs(dividend) | divisor).below(2**63), likely=True) as (small, large):
         with small:
-            quotient.value = _nearest(dividend.signed(64), divisor.signed(64), to_even).signed(bits)
+            quotient.value = _rounded_quotient(dividend.signed(64), divisor.signed(64), rounding).signed(bits)
         with large:
             wide = max(192, bits)
             result = Span.scratch(wide // 8)
-            _divide_wide(result, dividend.signed(wide), divisor.signed(wide), to_even)
+            _divide_wide(result, dividend.signed(wide), divisor.signed(wide), rounding)
             quotient.value = result.load(0, bits)
     return quotient.value
 
 
-def _nearest(dividend: Int, divisor: Int, to_even: bool) -> Int:
+def _rounded_quotient(dividend: Int, divisor: Int, rounding: Rounding) -> Int:
     divisor = divisor.max(1)  # That of a NULL can be anything.
     quotient, remainder = abs(dividend).divided(divisor)
     rest = divisor - remainder
-    tie_goes_up = quotient & 1 == 1 if to_even else TRUE
-    quotient += ((remainder > rest) | (remainder == rest) & tie_goes_up).as_int(quotient.bits)
+    tie_goes_up = quotient & 1 == 1 if rounding is Rounding.HALF_EVEN else TRUE
+    if rounding is not Rounding.DOWN:
+        quotient += ((remainder > rest) | (remainder == rest) & tie_goes_up).as_int(quotient.bits)
     return select(dividend < 0, -quotient, quotient)
 
 
 @shared
-def _divide_wide(result: Span, dividend: Int, divisor: Int, to_even: bool) -> None:
-    result.store(0, _nearest(dividend, divisor, to_even))
+def _divide_wide(result: Span, dividend: Int, divisor: Int, rounding: Rounding) -> None:
+    result.store(0, _rounded_quotient(dividend, divisor, rounding))

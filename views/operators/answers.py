@@ -2,7 +2,7 @@
 
 from postline.views.events import ANSWERS, Outcome
 from postline.views.functions.reason import Reason
-from postline.views.plan.types import BIGINT, BOOLEAN, TEXT, Column
+from postline.views.plan.types import TEXT
 from postline.views.runtime.buffer import OK, PARKED, Arena
 from postline.views.runtime.datum import Datum, DatumVar
 from postline.views.runtime.outbox import Outbox
@@ -12,12 +12,9 @@ DUPLICATE = -3  # One more status, which only ids give.
 RETRY = -1  # In place of a row.
 
 
-class Answers(Outbox):
+class Answers:
     def __init__(self, arena: Arena, reason: Reason) -> None:
-        kinds = {kind.arrow: kind for kind in (BIGINT, BOOLEAN, TEXT)}
-        nullable = ("row", "code", "reason")
-        super().__init__(arena, [Column(field.name, kinds[field.type], field.name in nullable) for field in ANSWERS])
-        self._reason = reason
+        self.outbox, self._reason = Outbox.of(arena, ANSWERS, nullable=("row", "code", "reason")), reason
 
     @routine
     def give(self, event: Int, input_number: Int, row: Int, status: Int, repeat: Bool) -> None:
@@ -29,4 +26,4 @@ class Answers(Outbox):
             reason.value = self._reason.text()
         where = [Datum.of_int(event), Datum.of_int(input_number), Datum.of_int(row, null=row == RETRY)]
         code = Datum.of_int(status, null=outcome != Outcome.REJECTED)
-        self.append([*where, Datum.of_int(outcome), code, Datum.of_bool(repeat), reason.value])
+        self.outbox.append([*where, Datum.of_int(outcome), code, Datum.of_bool(repeat), reason.value])

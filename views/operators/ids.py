@@ -1,18 +1,22 @@
 """The ids that a stream has seen. Each keeps one word: a digest of its record's values, over a byte of its verdict."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from postline.views.events import Code
 from postline.views.functions.reason import Reason, listing
 from postline.views.operators.answers import DUPLICATE
+from postline.views.operators.clocks import NO_TIME, Clocks, time_of
 from postline.views.plan.program import Element
-from postline.views.plan.types import BIGINT, Column
+from postline.views.plan.types import BIGINT, TIMESTAMP, Column
 from postline.views.runtime.buffer import OK, PARKED, Arena
 from postline.views.runtime.datum import Datum, Row
 from postline.views.runtime.hash_index import Probe
 from postline.views.runtime.hashing import digest
-from postline.views.runtime.rows import KeyedRows
-from postline.views.staging import Bool, Int, select, when
+from postline.views.runtime.layout import Record
+from postline.views.runtime.rows import VACANT, KeyedRows
+from postline.views.runtime.schedule import Schedule
+from postline.views.staging import Bool, Int, loop, select, when
 
 _VERDICT = 0xFF
 
@@ -24,9 +28,11 @@ class Sighting:
 
 
 class Ids(KeyedRows):
-    def __init__(self, arena: Arena, reason: Reason, stream: Element) -> None:
+    def __init__(self, arena: Arena, reason: Reason, stream: Element, extra: Sequence[Column] = ()) -> None:
         self._reason, self._stream, self._word = reason, stream, len(stream.key)
-        super().__init__(arena, [*stream.key_columns, Column("_verdict", BIGINT, nullable=False)], range(self._word))
+        super().__init__(
+            arena, [*stream.key_columns, Column("_verdict", BIGINT, nullable=False), *extra], range(self._word)
+        )
 
     def id_of(self, row: Row) -> Row:
         return [row[column].not_null() for column in self._stream.key]
@@ -62,12 +68,82 @@ class Ids(KeyedRows):
 
     def remember(self, sighting: Sighting, row: Row, status: Int) -> None:
         with when(status != Code.BAD_VALUE):
-            self.put([*self.id_of(row), Datum.of_int(sighting.digest | status & _VERDICT)], sighting.probe)
+            self.put(
+                [*self.id_of(row), Datum.of_int(sighting.digest | status & _VERDICT), *self._extra(row)], sighting.probe
+            )
+
+    def _extra(self, row: Row) -> Row:
+        return []
+
+    def refuse_late(self, row: Row) -> Int:
+        """The status for a record whose id is not remembered."""
+        return Int.of(OK)
+
+    def forget_old(self) -> None:
+        """Called between events."""
 
     def revise(self, row: Row, status: Int) -> None:
         """A parked event has come to its end."""
         seen = self.find(self.id_of(row))
         record = self.at(seen)
         record.set(self._word, Datum.of_int(record.get(self._word).number & ~_VERDICT | status & _VERDICT))
+        self._revised(seen)
         with when(status == Code.BAD_VALUE):
             self.remove(seen)
+
+    def _revised(self, seen: Int) -> None:
+        pass
+
+
+class RecentIds(Ids):
+    """Forgets an id once its event time and its arrival are both old. An event that might repeat one is too late."""
+
+    def __init__(self, arena: Arena, reason: Reason, stream: Element, clocks: Clocks, age_us: int, time: int) -> None:
+        columns = [Column(name, BIGINT, nullable=False) for name in ("_time", "_arrival", "_write")]
+        super().__init__(arena, reason, stream, columns)
+        self._clocks, self._clock, self._age_us, self._time = clocks, clocks.all[stream.name], age_us, time
+        self._schedule = Schedule(self, self._due)
+        self.forgotten = arena.cell(NO_TIME)  # The latest event time among them.
+
+    def _due(self, record: Record) -> tuple[Datum, Int]:
+        is_parked = record.get(self._word).number.signed(8) == PARKED
+        return record.get(-3).null_if(is_parked), record.get(-1).number
+
+    def reserve(self, values: Row, rows: Int | int = 1) -> None:
+        super().reserve(values, rows)
+        self._schedule.reserve(self.top.value + rows)
+
+    def put(self, values: Row, missed: Probe | None = None) -> Int:
+        self._schedule.follow(row := super().put(values, missed))
+        return row
+
+    def remove(self, row: Int) -> None:
+        self.at(row)["state"] = VACANT
+        self._schedule.follow(row)
+        super().remove(row)
+
+    def _revised(self, seen: Int) -> None:
+        self._schedule.follow(seen)
+
+    def _extra(self, row: Row) -> Row:
+        return [Datum.of_int(n) for n in (time_of(row[self._time]), self._clocks.now.value, self._clock.next_write())]
+
+    def refuse_late(self, row: Row) -> Int:
+        is_late = time_of(row[self._time]) <= self.forgotten.value
+        with when(is_late, likely=False):
+            forgotten = Datum(TIMESTAMP, (self.forgotten.value,))
+            words = (
+                f"{self._stream.name} has forgotten ids up to ",
+                forgotten,
+                ", so it cannot tell whether this record",
+            )
+            self._reason.say(*words, " of ", row[self._time], " is a repeat")
+        return select(is_late, Int.of(Code.TOO_LATE), Int.of(OK))
+
+    def forget_old(self) -> None:
+        with loop() as forgetting:
+            oldest, time = self._schedule.first.value, self._schedule.due.value
+            forgetting.leave(time > self._clock.reading.value - self._age_us, likely=True)
+            forgetting.leave(self.at(oldest).get(-2).number > self._clocks.now.value - self._age_us)
+            self.forgotten.value = self.forgotten.value.max(time)
+            self.remove(oldest)

@@ -6,7 +6,7 @@ Filing can need room too. It asks for all of it before changing anything, so tha
 from postline.views.events import Op
 from postline.views.operators.answers import RETRY, Answers
 from postline.views.operators.dataflow import Dataflow
-from postline.views.operators.ids import Ids
+from postline.views.operators.ids import Ids, RecentIds
 from postline.views.operators.transaction import Transaction
 from postline.views.operators.waits import Waits
 from postline.views.operators.window import refuse_null
@@ -29,7 +29,18 @@ class Input:
         self.element, self.number = element, dataflow.program.inputs.index(element)
         self._dataflow, self._waits, self._answers = dataflow, waits, answers
         self.inbox = Inbox(dataflow.arena, element.columns)
-        self.transaction = Transaction(dataflow, waits, element)
+        self.transaction = Transaction(dataflow, waits, dataflow.nodes[element.name])
+
+    def move_clocks(self, index: Int) -> None:
+        """A timed event does this first, whatever its verdict. Doing it twice does no more."""
+        clocks, record = self._dataflow.clocks, self.inbox.at(index)
+        if clocks.all:
+            for clock in self.transaction.clocks if self.element.event_time is not None else ():
+                with when(record["op"] != Op.REFUSED):
+                    clock.see(self._time_of(record.in_place(), clocks.now.value))
+
+    def _time_of(self, row: Row, arrival: Int) -> Int:
+        return self.transaction.start.time_of(row, arrival)
 
     def _answer(self, event: Int, index: Int | int, status: Int, repeat: Bool = FALSE) -> Int:
         return self._answers.give(event, Int.of(self.number), Int.of(index), status, repeat)
@@ -53,17 +64,21 @@ class WindowInput(Input):
         record = self.inbox.at(index)
         with when(record["op"] == Op.REFUSED, likely=False):
             give(OK)
-        self._dataflow.windows[self.element.name].apply(
-            record.in_place(), record["op"], self.inbox.given(records, index)
-        )
+        clocks, row = self._dataflow.clocks, record.in_place()
+        clocks.record_time.value = time = self._time_of(row, clocks.now.value)
+        self._dataflow.awaited.forbidden.value = Int.of(1)  # A later change to its row would overtake a parked one.
+        self._dataflow.windows[self.element.name].apply(row, record["op"], self.inbox.given(records, index), time)
         return self.transaction.run(event)
 
 
 class StreamInput(Input):
     def __init__(self, dataflow: Dataflow, waits: Waits, answers: Answers, element: Element) -> None:
         super().__init__(dataflow, waits, answers, element)
-        self._spool = dataflow.spools[element.name]  # Its first row is the event's record.
-        if element.key:
+        self._spool = dataflow.nodes[element.name].spool  # Its first row is the event's record.
+        age_us = element.retention and element.retention.age_us
+        if age_us and element.event_time is not None:
+            self.ids = RecentIds(dataflow.arena, dataflow.reason, element, dataflow.clocks, age_us, element.event_time)
+        elif element.key:
             self.ids = Ids(dataflow.arena, dataflow.reason, element)
         if self.transaction.can_park:
             columns = [Column("_event", BIGINT, nullable=False), Column("_reason", TEXT, nullable=False)]
@@ -83,6 +98,8 @@ class StreamInput(Input):
             sighting = self.ids.look_for(row)
             with when(sighting.probe.row != 0, likely=False):
                 give(self._answer(event, index, *self.ids.recall(sighting, row)))
+            with when((late := self.ids.refuse_late(row)) != OK, likely=False):
+                give(self._answer(event, index, late))
         status = Var(self._run(row, event))
         with when((status.value != OK) & (status.value != FULL), likely=False):
             status.value = select(self._file(event, index, status.value) == FULL, Int.of(FULL), status.value)
@@ -99,7 +116,10 @@ class StreamInput(Input):
             refuse_null(self._dataflow.reason, self.element, column, value.null)
 
     def _run(self, row: Row, event: Int) -> Int:
-        self._dataflow.pass_on(self.element.name, row)
+        clocks = self._dataflow.clocks
+        if clocks.all:
+            clocks.record_time.value = self._time_of(row, clocks.now.value)
+        self.transaction.start.pass_on(row)
         self.transaction.begin()
         return self.transaction.run(event)
 

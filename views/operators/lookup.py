@@ -1,102 +1,146 @@
-"""A stream's row finds one row of a window: by its key, or the nearest in one column of its key."""
+"""A stream's row finds rows of a window: by its key, by part of its key, or the nearest in one column."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from postline.views.events import Code
 from postline.views.functions.comparison import compare
 from postline.views.functions.evaluator import Evaluator
 from postline.views.functions.exact import Exact
-from postline.views.functions.reason import Phrase, Reason, listing
+from postline.views.functions.reason import Phrase, listing
+from postline.views.functions.site import Site
+from postline.views.operators.totals import Totals
 from postline.views.operators.waits import Awaited, Cause
 from postline.views.operators.window import Window
 from postline.views.plan.expressions import Function
-from postline.views.plan.program import Lookup
+from postline.views.plan.selects import AsOf, Lookup
 from postline.views.plan.types import Type
-from postline.views.runtime.buffer import PARKED, Arena
+from postline.views.runtime.buffer import PARKED
 from postline.views.runtime.datum import Datum, DatumVar, Row, joined
+from postline.views.runtime.ordering import Ordering, Sort
 from postline.views.runtime.rows import is_live
-from postline.views.staging import FALSE, TRUE, Block, Bool, Int, Var, all_of, any_of, block, give, loop, when
+from postline.views.staging import FALSE, TRUE, Bool, Int, Var, all_of, any_of, block, give, loop, select, when
 
 
 class LookupStep:
-    def __init__(
-        self, arena: Arena, reason: Reason, owner: str, lookup: Lookup, window: Window, awaited: Awaited, leads: bool
-    ) -> None:
+    def __init__(self, site: Site, lookup: Lookup, window: Window, awaited: Awaited, leads: bool) -> None:
         """It `leads` if what it finds decides what another lookup, which can park, looks for."""
-        self._leads, self._parks = leads, window.element.parks and not lookup.outer
-        self.owner, self.window = owner, window
-        self._reason, self._lookup, self._awaited = reason, lookup, awaited
+        self.owner, self.window, self.lookup = site.owner, window, lookup
+        self._site, self._awaited, self._leads = site, awaited, leads
+        self._parks = window.element.parks and lookup.must_find
         self.cause = Cause(window, lookup) if leads or self._parks else None
-        self._ordering = window.ordered_by(lookup.as_of.column) if lookup.as_of else None
-        self.found, self.missed = arena.cell(), arena.cell()
+        self.found, self.missed = site.arena.cell(), site.arena.cell()
+        self._totals = Totals(site, (), lookup.aggregates) if lookup.aggregates else None
+        self._keys = sorted(lookup.keys, key=lambda pair: window.element.key.index(pair[0]))
+        group_key = [window.stored_index(column) for column, _ in self._keys]
+        sorts = [Sort(window.stored_index(lookup.as_of.column))] if lookup.as_of else []
+        self.by_whole_key = len(group_key) == len(window.element.key)
+        self._ordering = None if self.by_whole_key else window.table.ordered(group_key, sorts)
 
-    def extend(self, row: Row) -> Row:
-        """The row and what it found. Gives a status if an inner lookup finds nothing."""
-        lookup, element = self._lookup, self.window.element
-        evaluate = Evaluator(self._reason, self.owner, row)
-        values = [evaluate(value) for _, value in lookup.keys]
+    @contextmanager
+    def apply(self, row: Row) -> Iterator[Row]:
+        if self._totals is None:
+            with self._each_extended(row) as extended:
+                yield extended
+            return
+        group = self._totals.scratch()
+        with self._each_extended(row) as extended:
+            self._totals.fold(group, [], extended)
+        self._totals.finish(group)
+        yield joined(row, self._totals.read(group))
+
+    @contextmanager
+    def _each_extended(self, row: Row) -> Iterator[Row]:
+        lookup, evaluate, element = self.lookup, Evaluator(self._site, row), self.window.element
+        values = [evaluate(value) for _, value in self._keys]
         moment = evaluate(lookup.as_of.value) if lookup.as_of else None
-        null = any_of(value.null for value in filter(None, [*values, moment]))
-        sought = self._describe(values, moment)
-        if not lookup.outer:
-            self._reason.reject(
-                null, Code.BAD_VALUE, f"{self.owner} cannot look up a NULL in {element.name}: ", *sought
-            )
-        stored = [_as_key(v, element.columns[column].type) for (column, _), v in zip(lookup.keys, values, strict=True)]
-        key, possible = [value for value, _ in stored], ~null & all_of(fits for _, fits in stored)
+        null, sought = any_of(value.null for value in filter(None, [*values, moment])), self._describe(values, moment)
+        if lookup.must_find:
+            words = f"{self.owner} cannot look up a NULL in {element.title}: "
+            self._site.reason.reject(null, Code.BAD_VALUE, words, *sought)
+        stored = [_as_key(v, element.columns[column].type) for (column, _), v in zip(self._keys, values, strict=True)]
+        key, hopeless = [value for value, _ in stored], null | ~all_of(fits for _, fits in stored)
         if self.cause and self._leads:
             self._awaited.note(*self.cause.sought(key, moment))
+        if lookup.cross:
+            self._awaited.forbidden.value = Int.of(1)
+        next_candidate, any_found = self._candidates(key, moment, hopeless), Var(FALSE)
         result = [DatumVar(column.type, nullable=lookup.outer or column.nullable) for column in element.columns]
-        with block() as finding:
-            with when(possible, likely=True):
-                if moment:
-                    self._nearest(key, moment, row, result, finding)
-                else:
-                    self._accept(self.window.table.find(key), row, result, finding)
-            self.missed.value += 1
-            if self.cause and not self._leads:
-                self._awaited.note(*self.cause.sought(key, moment))
-            if not lookup.outer:
-                passing = " that passes the rest of the ON" if lookup.condition else ""
-                self._reason.say(f"{self.owner} found no row in {element.name} for ", *sought, passing)
-                give(PARKED if self._parks else Code.KEY_MISSING)
-        return joined(row, [column.value for column in result])
+        with loop() as scanning:
+            candidate = next_candidate()
+            with when(candidate == 0, likely=False if lookup.must_find and self.by_whole_key else None):
+                scanning.leave(any_found.value)
+                self._miss(key, moment, sought)
+                scanning.leave(Bool.of(not lookup.outer))
+            with when(candidate != 0):
+                scanning.repeat(~self._accept(candidate, row, result))
+                self.found.value += (~any_found.value).as_int()
+            any_found.value = TRUE
+            yield joined(row, [column.value for column in result])
+            scanning.leave(Bool.of(self.by_whole_key or lookup.as_of is not None))
 
     def _describe(self, values: Row, moment: Datum | None) -> list[Phrase]:
         columns = self.window.element.columns
-        phrases = [*listing((columns[column].name for column, _ in self._lookup.keys), values)]
+        phrases = [*listing((columns[column].name for column, _ in self._keys), values)]
         return [*phrases, " as of " if phrases else "the moment ", moment] if moment else phrases or ["this event"]
 
-    def _accept(self, candidate: Int, row: Row, result: list[DatumVar], finding: Block) -> None:
-        """Leave the block, if this row will do."""
-        record = self.window.table.at(candidate)
+    def _miss(self, key: Row, moment: Datum | None, sought: list[Phrase]) -> None:
+        self.missed.value += 1
+        if self.cause and not self._leads:
+            self._awaited.note(*self.cause.sought(key, moment))
+        if self.lookup.must_find:
+            passing = " that passes the rest of the ON" if self.lookup.condition else ""
+            self._site.reason.say(f"{self.owner} found no row in {self.window.element.title} for ", *sought, passing)
+            parks = Bool.of(self._parks) & (self._awaited.forbidden.value == 0)
+            give(select(parks, Int.of(PARKED), Int.of(Code.KEY_MISSING)))
+
+    def _accept(self, candidate: Int, row: Row, result: list[DatumVar]) -> Bool:
+        record, accepted = self.window.table.at(candidate), Var(FALSE)
         with block() as judging:
-            judging.leave(~is_live(record), likely=None if self._lookup.outer else False)
+            judging.leave(~is_live(record), likely=False)
             shown = self.window.show(record, judging)
-            if self._lookup.condition:
-                judging.leave(~Evaluator(self._reason, self.owner, joined(row, shown))(self._lookup.condition).is_true)
+            if self.lookup.condition:
+                judging.leave(~Evaluator(self._site, joined(row, shown))(self.lookup.condition).is_true)
             for column, value in zip(result, shown, strict=True):
                 column.value = value
-            self.found.value += 1
-            finding.leave()
+            accepted.value = TRUE
+        return accepted.value
 
-    def _nearest(self, key: Row, moment: Datum, row: Row, result: list[DatumVar], finding: Block) -> None:
-        """Try the rows that satisfy the inequality, the nearest first."""
-        as_of, ordering, table = self._lookup.as_of, self._ordering, self.window.table
-        if as_of is None or ordering is None:
-            raise TypeError("not an ASOF lookup")
+    def _candidates(self, key: Row, moment: Datum | None, hopeless: Bool) -> Callable[[], Int]:
+        """Stages the step to the next row that might do, which is 0 from the last on."""
+        if self._ordering and self.lookup.as_of and moment:
+            return self._nearest_first(self._ordering, self.lookup.as_of, key, moment, hopeless)
+        if self._ordering:
+            return self._ordering.cursor(key, unless=hopeless).next
+        pending = Var(select(hopeless, Int.of(0), self.window.table.find(key)))
+
+        def once() -> Int:
+            candidate, pending.value = pending.value, Int.of(0)
+            return candidate
+
+        return once
+
+    def _nearest_first(
+        self, ordering: Ordering, as_of: AsOf, key: Row, moment: Datum, hopeless: Bool
+    ) -> Callable[[], Int]:
+        table, column, group = self.window.table, self.window.stored_index(as_of.column), ordering.group(key)
         backwards = as_of.comparison in (Function.GREATER, Function.GREATER_OR_EQUAL)
-        column, group = self.window.stored_index(as_of.column), ordering.group(key)
 
         def is_early(node: Int) -> Bool:
             value = table.at(node).get(column)
             satisfies = compare(as_of.comparison, moment, value)
             return value.null | (satisfies if backwards else ~satisfies)
 
-        candidate = Var(ordering.split(group, is_early)[0 if backwards else 1])
-        with loop() as trying:
-            tried = candidate.value
-            trying.leave((tried == 0) | table.at(tried).get(column).null)
-            self._accept(tried, row, result, finding)
-            candidate.value = ordering.neighbour(group["root"], tried, backwards)
+        candidate = Var(select(hopeless, Int.of(0), ordering.split(group, is_early)[0 if backwards else 1]))
+        was_tried = Var(FALSE)
+
+        def step() -> Int:
+            with when(was_tried.value, likely=False):
+                candidate.value = ordering.neighbour(group["root"], candidate.value, backwards)
+            was_tried.value = TRUE
+            return select(table.at(candidate.value).get(column).null, Int.of(0), candidate.value)
+
+        return step
 
 
 def _as_key(value: Datum, kind: Type) -> tuple[Datum, Bool]:

@@ -1,18 +1,24 @@
 """The pass: the compiled loop that takes a batch of events through the dataflow, one whole event at a time."""
 
+from collections.abc import Sequence
+
 import pyarrow as pa
 
 from postline.views.events import Events
 from postline.views.operators.answers import Answers
 from postline.views.operators.dataflow import Dataflow
+from postline.views.operators.expiry import NOTHING_DUE, Expiries
+from postline.views.operators.grouped import GroupedWindow
 from postline.views.operators.inputs import StreamInput, WindowInput
 from postline.views.operators.prefetch import Prefetcher
 from postline.views.operators.transaction import Transaction
 from postline.views.operators.waits import Waits
-from postline.views.operators.window import GroupedWindow
+from postline.views.plan.program import Element
+from postline.views.plan.types import Kind
 from postline.views.runtime.arrays import Array, pack_arrays
-from postline.views.runtime.buffer import FULL, OK, attempt
-from postline.views.staging import FALSE, Arguments, Int, Packed, loop, routine, when
+from postline.views.runtime.buffer import attempt
+from postline.views.runtime.lists import as_bytes
+from postline.views.staging import Arguments, Kernel, Packed, loop, routine, when
 
 
 class PostingPass:
@@ -25,7 +31,8 @@ class PostingPass:
         ]
         self._prefetchers = [Prefetcher(dataflow, source) for source in self.inputs]
         self._cursors = [arena.cell() for _ in self.inputs]
-        self._done = arena.cell()
+        self.expiries = Expiries(dataflow, self.waits)
+        self._done, self._event = arena.cell(), arena.cell()
         self.kernel = arena.kernel(self._post_all)
 
     def post(self, events: Events, first_event: int) -> None:
@@ -33,17 +40,27 @@ class PostingPass:
         arguments: list[int | Packed | None] = []
         for source, cursor in zip(self.inputs, self._cursors, strict=True):
             batch = events.records.get(name := source.element.name)
-            arguments += (-1, 0, None) if batch is None else (positions[name], len(batch), pack_arrays(batch.columns))
+            if batch is None:
+                arguments += -1, 0, None
+            else:
+                arguments += positions[name], len(batch), pack_arrays(_arrays_of(batch, source.element))
             cursor.held = source.inbox.end.held = 0
-        self._done.held = 0
-        self._dataflow.arena.run(self.kernel, first_event, len(events), pack_arrays([_order_of(events)]), *arguments)
+        self._done.held, self._event.held = 0, first_event - 1
+        self._dataflow.clocks.start_pass(events.time)
+        arguments = [first_event, len(events), pack_arrays([_order_of(events)]), *arguments]
+        self._run(self.kernel, *arguments)
+        if events.time.is_final:
+            for _, ageing, _ in self.expiries.windows:  # In dataflow order, so that a bucket of buckets is whole.
+                ageing.is_ending.held = 1
+                self._run(self.kernel, *arguments)
+            for _, ageing, _ in self.expiries.windows:
+                ageing.is_ending.held = 0
 
     def _post_all(self, arguments: Arguments) -> None:
         first_event, total, order = arguments.integer(), arguments.integer(), Array(arguments.packed())
         batches = [(arguments.integer(), arguments.integer(), arguments.span()) for _ in self.inputs]
         with loop() as posting:
-            with when(self.waits.any_woken.value != 0, likely=False):
-                attempt(self._retry_woken())
+            self._catch_up()
             done = self._done.value
             posting.leave(done == total)
             wanted = order.item(done, 2).load(0, 16).unsigned(64)
@@ -53,9 +70,32 @@ class PostingPass:
                 with when(position == wanted):
                     source.inbox.reach(records, cursor.value, rows)
                     prefetcher.look_ahead(cursor.value)
+                    if self._dataflow.clocks.all:
+                        self._event.value = first_event + done
+                        source.move_clocks(cursor.value)
+                        self._catch_up()
                     attempt(source.arrive(records, cursor.value, first_event + done))
                     cursor.value += 1
             self._done.value = done + 1
+
+    def _catch_up(self) -> None:
+        """Run what an event or the clock has made ready: retries first, since they belong to what has just posted."""
+        if not self._dataflow.clocks.all:
+            with when(self.waits.any_woken.value != 0, likely=False):
+                attempt(self._retry_woken())
+            return
+        attempt(self._retry_and_expire())
+
+    @routine
+    def _retry_and_expire(self) -> None:
+        with loop() as expiring:
+            with when(self.waits.any_woken.value != 0, likely=False):
+                attempt(self._retry_woken())
+            expiring.leave((status := self.expiries.run_next(self._event.value)) == NOTHING_DUE, likely=True)
+            attempt(status)
+        for source in self.inputs:
+            if source.ids:
+                source.ids.forget_old()
 
     @routine
     def _retry_woken(self) -> None:
@@ -67,26 +107,40 @@ class PostingPass:
                     with when(number == source.number):
                         attempt(source.retry(source.parked, event))
 
-    def begin(self, window: GroupedWindow) -> str | None:
-        """Give a view with no key its one row, as an event of its own. Returns the reason, if that fails."""
-        dataflow, arena = self._dataflow, self._dataflow.arena
-        transaction = Transaction(dataflow, self.waits, window.element)
+    def begin(self, windows: Sequence[GroupedWindow]) -> None:
+        """Give each view that has no key its one row. That generates nothing."""
+        dataflow, begun = self._dataflow, self._dataflow.arena.cell()
 
         @routine
-        def post() -> None:
+        def post(window: GroupedWindow) -> None:
             window.begin()
-            dataflow.run_rounds(window.element.name, transaction.reached)
+            dataflow.run_unrefusable_round(dataflow.nodes[window.element.name])
 
-        def post_or_answer(_: Arguments) -> Int:
-            transaction.begin()
-            transaction.end(status := post())
-            with when((status != OK) & (status != FULL)):
-                attempt(self.answers.give(Int.of(0), Int.of(0), Int.of(0), status, FALSE))
-            return status
+        def post_each(_: Arguments) -> None:
+            for number, (window, transaction) in enumerate(zip(windows, transactions, strict=True)):
+                with when(begun.value == number):
+                    transaction.begin()
+                    transaction.end(status := post(window))
+                    attempt(status)
+                    begun.value += 1
 
-        arena.run(arena.kernel(post_or_answer))
-        failure = self.answers.take()
-        return None if failure is None else str(failure["reason"][0])
+        transactions = [Transaction(dataflow, self.waits, dataflow.nodes[window.element.name]) for window in windows]
+        self._run(dataflow.arena.kernel(post_each))
+        dataflow.workspace.values_nulled.held = 0
+        for window in dataflow.windows.values():
+            window.unchecked.held = 0
+
+    def _run(self, kernel: Kernel, *arguments: int | Packed | None) -> None:
+        if status := self._dataflow.arena.run(kernel, *arguments):
+            raise RuntimeError(f"a change that cannot be refused failed with status {status}")
+
+
+def _arrays_of(batch: pa.RecordBatch, element: Element) -> list[pa.Array]:
+    arrays: list[pa.Array] = batch.columns
+    for index, column in enumerate(element.columns):
+        if column.type.kind is Kind.LIST:
+            arrays[index] = as_bytes(arrays[index], column.type)
+    return arrays
 
 
 def _order_of(events: Events) -> pa.Array:

@@ -45,9 +45,11 @@ def _probes(dataflow: Dataflow, source: Input) -> Iterator[tuple[KeyedRows, tupl
         yield dataflow.windows[start.name].table, start.key
     if source.ids:
         yield source.ids, start.key
-    for (_, select, lookup), step in dataflow.lookups.items():
-        for path in () if lookup.as_of else paths.to(select.source):
-            yield step.window.table, tuple(copied(value, path) for _, value in lookup.keys)
+    for pipe in dataflow.pipes:
+        for step in (step for step in pipe.lookups if step.by_whole_key):
+            values = dict(step.lookup.keys)
+            for path in paths.to(pipe.select.source):
+                yield step.window.table, tuple(copied(values[column], path) for column in step.window.element.key)
     for window in dataflow.windows.values():
         if grouping := window.element.grouping:
             for path in paths.through_selects(window.element):

@@ -1,28 +1,38 @@
 """One event as a whole: all of its effects happen, or none."""
 
 from postline.views.operators.dataflow import Dataflow
+from postline.views.operators.nodes import Node, tables_of
 from postline.views.operators.waits import Waits
-from postline.views.plan.lineage import reached_in_event
-from postline.views.plan.program import Element
+from postline.views.plan.lineage import reached_in_event, upstream_windows
 from postline.views.runtime.buffer import FULL, OK, attempt
 from postline.views.staging import Int, either, routine, when
 
 
 class Transaction:
-    """For the events that start at one element. Call `begin`, hand the element its record, `run`, and `end`."""
+    """For the events that start at one node. Call `begin`, hand the node its record, `run`, and `end`."""
 
-    def __init__(self, dataflow: Dataflow, waits: Waits, start: Element) -> None:
-        self._dataflow, self._waits, self._start = dataflow, waits, start
-        self.reached = [element.name for element in reached_in_event(dataflow.program, start)]
-        self._tables = [dataflow.windows[name].table for name in self.reached if name in dataflow.windows]
-        self._checks = [check for name, check in dataflow.checks if name in self.reached]
-        self._outputs = [name for name in self.reached if name in dataflow.outboxes]
-        steps = [step for (_, select, _), step in dataflow.lookups.items() if select.source in self.reached]
+    def __init__(self, dataflow: Dataflow, waits: Waits, start: Node) -> None:
+        self._dataflow, self._waits, self.start = dataflow, waits, start
+        self._nodes = nodes = [dataflow.nodes[each.name] for each in reached_in_event(dataflow.program, start.element)]
+        names = {node.element.name for node in nodes}
+        rules = [pipe for rule, pipe in dataflow.rules if rule.select.source in names]
+        self._tables = tables_of(nodes, rules)
+        self._checks = [check for node, check in dataflow.checks if node in nodes]
+        self._scratch = [
+            *(t for check in self._checks for t in check.scratch),
+            *(n.join.pairs for n in nodes if n.join),
+        ]
+        self._outputs = [node for node in nodes if node.element.name in dataflow.outboxes]
+        steps = [step for pipe in dataflow.pipes if pipe.select.source in names for step in pipe.lookups]
         self.can_park = any(step.cause for step in steps)
-        causes = (step.cause for step in dataflow.lookups.values() if step.cause)
-        self._causes = {cause.name: cause for cause in causes if cause.window.element.name in self.reached}
-        self._emitted = [(dataflow.outboxes[name].count, dataflow.arena.cell()) for name in self._outputs]
-        self._tallies = [(tally, dataflow.arena.cell()) for step in steps for tally in (step.found, step.missed)]
+        causes = (step.cause for pipe in dataflow.pipes for step in pipe.lookups if step.cause)
+        self._causes = {cause.name: cause for cause in causes if cause.window.element.name in names}
+        touched = names | upstream_windows(dataflow.program, (step.window.element.name for step in steps))
+        self.clocks = [clock for name, clock in dataflow.clocks.all.items() if name in touched and clock.is_timed]
+        self._emitted = [(dataflow.outboxes[node.element.name].count, dataflow.arena.cell()) for node in self._outputs]
+        tallies = [tally for step in steps for tally in (step.found, step.missed)]
+        tallies += [dataflow.workspace.values_nulled] if dataflow.clocks.all else []
+        self._tallies = [(tally, dataflow.arena.cell()) for tally in tallies]
 
     def begin(self) -> None:
         for counter, at_start in (*self._emitted, *self._tallies):
@@ -30,40 +40,52 @@ class Transaction:
 
     @routine
     def run(self, event: Int) -> None:
-        self._dataflow.run_rounds(self._start.name, self.reached)
+        attempt(self._dataflow.run_round(self.start))
+        self.run_queued()
+        self.emit(event)
+
+    def run_queued(self) -> None:
+        self._dataflow.queue.drain(self._nodes, self._dataflow.run_round)
         for check in self._checks:
             attempt(check.run())
-        for name in self._outputs:
-            attempt(self._dataflow.emit(name, event))
+
+    def emit(self, event: Int) -> None:
+        for node in self._outputs:
+            attempt(self._dataflow.emit(node, event))
 
     @routine
     def end(self, status: Int) -> None:
         dataflow = self._dataflow
         with either(status == OK, likely=True) as (keep, undo):
             with keep:
-                self._wake()
-                for table in self._tables:
-                    table.settle()
+                self._keep()
             with undo:
                 self._undo(status)
-        for check in self._checks:
-            if check.table:
-                check.table.undo()
-        queues = [dataflow.queued[name] for name in self.reached if name in dataflow.queued]
-        spools = [dataflow.spools[name] for name in self.reached if name in dataflow.spools]
-        for spool in (*spools, *queues, dataflow.queue, dataflow.awaited):
+        for table in self._scratch:
+            table.undo()
+        for spool in (dataflow.awaited, *(spool for node in self._nodes for spool in node.spools)):
             spool.clear()
+        dataflow.queue.clear(self._nodes)
+        dataflow.arena.scratch_size.value = Int.of(0)
+        for window in (node.window for node in self._nodes if node.window and dataflow.clocks.all):
+            window.unchecked.value = Int.of(0)
 
-    def _wake(self) -> None:
+    def _keep(self) -> None:
         for cause in self._causes.values():
             with when(self._waits.count.value != 0), cause.window.table.each_change() as (_, record):
                 self._waits.wake(*cause.supplied(record))
+        for node in self._nodes:
+            if node.window and node.window.ageing:
+                node.window.ageing.see_changes()
+        for table in self._tables:
+            table.settle()
 
     def _undo(self, status: Int) -> None:
         for table in self._tables:
             table.undo()
         for counter, at_start in self._emitted:
             counter.value = at_start.value
+        self._dataflow.workspace.unrefusable.value = Int.of(0)
         with when(status == FULL):  # The event will run again, and must not count twice.
             for counter, at_start in self._tallies:
                 counter.value = at_start.value

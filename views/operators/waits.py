@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from postline.views.functions.comparison import micros
 from postline.views.operators.window import Window
 from postline.views.plan.expressions import Function
-from postline.views.plan.program import Lookup
+from postline.views.plan.selects import Lookup
 from postline.views.plan.types import BIGINT, DATE, TIMESTAMP, Column
 from postline.views.runtime.buffer import Arena
 from postline.views.runtime.datum import Datum, Row
@@ -29,7 +29,7 @@ class Cause:
     """How one lookup and the rows of its window name each other. A row can serve waits of its own rank or higher."""
 
     def __init__(self, window: Window, lookup: Lookup) -> None:
-        self.window, self._columns = window, [column for column, _ in lookup.keys]
+        self.window, self._columns = window, sorted((c for c, _ in lookup.keys), key=window.element.key.index)
         as_of = lookup.as_of
         types = {as_of.value.type, window.element.columns[as_of.column].type} if as_of else set()
         self._ranked = as_of.column if as_of and (types <= {DATE, TIMESTAMP} or types == {BIGINT}) else None
@@ -50,6 +50,11 @@ class Awaited(Spool):
 
     def __init__(self, arena: Arena) -> None:
         super().__init__(arena, Layout(_COLUMNS[:_EVENT]))
+        self.forbidden = arena.cell()  # Set where a later retry would not be the same event: a miss then rejects.
+
+    def clear(self) -> None:
+        super().clear()
+        self.forbidden.value = Int.of(0)
 
     def note(self, cause: Int, rank: Int) -> None:
         self.append().write([Datum.of_int(cause), Datum.of_int(rank)])

@@ -1,89 +1,108 @@
 """A window that is stored: its table, the ways in which rows change, and what readers see of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from postline.views.events import Code, Op
-from postline.views.functions.comparison import less
-from postline.views.functions.evaluator import Evaluator
 from postline.views.functions.reason import Reason, listing
-from postline.views.operators.aggregate import Totals
+from postline.views.functions.site import Site
+from postline.views.operators.ageing import AGE_COLUMNS, Ageing
+from postline.views.operators.clocks import Clock, time_of
 from postline.views.plan.program import Element
 from postline.views.plan.types import Column
-from postline.views.runtime.buffer import Arena
-from postline.views.runtime.datum import Datum, Row, same_rows
+from postline.views.runtime.datum import DatumVar, Row, same_rows
 from postline.views.runtime.layout import Record
 from postline.views.runtime.rows import LIVE, VACANT, is_live
-from postline.views.runtime.table import Ordering, Table
+from postline.views.runtime.schedule import END_OF_TIME
+from postline.views.runtime.table import Table
 from postline.views.staging import FALSE, TRUE, Block, Bool, Int, Span, Var, block, select, when
 
 
 def refuse_null(reason: Reason, element: Element, column: Column, null: Bool) -> None:
     if not column.nullable:
-        words = f"{column.name} is missing or NULL, and {element.name} must have it"
-        reason.reject(null, Code.BAD_VALUE, words)
+        reason.reject(null, Code.BAD_VALUE, f"{column.name} is missing or NULL, and {element.name} must have it")
+
+
+def state_unless(is_gone: Bool) -> Int:
+    return select(is_gone, Int.of(VACANT), Int.of(LIVE))
+
+
+@dataclass(frozen=True, eq=False)
+class Difference:
+    """What readers saw of a row, and what they see now."""
+
+    was_shown: Bool
+    before: Row
+    is_shown: Bool
+    after: Row
 
 
 class Window:
-    """Holds its rows as they are."""
+    """Holds its rows as they are. A subclass that keeps something else says so in `_stored`."""
 
-    def __init__(self, arena: Arena, reason: Reason, element: Element) -> None:
-        self.element, self._reason = element, reason
-        self.table = self._make_table(arena)
+    def __init__(self, site: Site, element: Element, clock: Clock | None, *, append_only: bool) -> None:
+        self.element, self._site, self._append_only = element, site, append_only
+        columns, key = self._stored()
+        self.table = Table(site.arena, [*columns, *(AGE_COLUMNS if clock else ())], key)
+        self.tables = [self.table]
+        self.ageing = Ageing(element, self.table, clock) if clock else None
+        self.unchecked = site.arena.cell()  # The images that an expiry left, before its generated event.
 
-    def _make_table(self, arena: Arena) -> Table:
-        return Table(arena, self.element.columns, self.element.key)
+    def _stored(self) -> tuple[Sequence[Column], Sequence[int]]:
+        return self.element.columns, self.element.key
 
     def stored_index(self, column: int) -> int:
         """Where the table keeps a column of the key."""
         return self.table.key[self.element.key.index(column)]
 
-    def ordered_by(self, column: int) -> Ordering:
-        stored = self.stored_index(column)
-        if stored not in self.table.orderings:
-            self.table.orderings[stored] = Ordering(self.table, stored, precedes)
-        return self.table.orderings[stored]
-
-    def show(self, record: Record, showing: Block) -> Row:
+    def show(self, record: Record, showing: Block, again: Bool = TRUE) -> Row:
         """The row that readers see of a live record. Leaves the block if there is none."""
-        return record.in_place()
+        return record.in_place()[: len(self.element.columns)]
 
-    def verify(self, record: Record) -> None:
-        """Reject the event if a round has left this record out of range."""
-
-    def take(self, row: Row, retracts: Bool) -> None:
-        """Add or remove a row that the view's selects gave."""
+    def take(self, row: Row, retracts: Bool, time: Int) -> None:
+        """Add or remove a row that the view's sources gave."""
         record = self.table.obtain([row[column].canonical() for column in self.element.key])
-        record["state"] = select(retracts, Int.of(VACANT), Int.of(LIVE))
+        record["state"] = state_unless(retracts)
         with when(~retracts):
             for column, value in enumerate(row):
                 if column not in self.element.key:
                     record.set(column, value)
+            self._stamp(record, time)
 
-    def apply(self, row: Row, op: Int, given: Span) -> None:
-        """Carry out a record from outside."""
-        element = self.element
+    def apply(self, row: Row, op: Int, given: Span, time: Int) -> None:
+        """Carry out a record from outside, or from a posting rule."""
+        element, reason = self.element, self._site.reason
         for index in element.key:
-            refuse_null(self._reason, element, element.columns[index], row[index].null)
+            refuse_null(reason, element, element.columns[index], row[index].null)
         key = [row[index].not_null().canonical() for index in element.key]
         record = self.table.obtain(key)
         exists, named = is_live(record), [*listing((column.name for column in element.key_columns), key)]
-        self._reason.reject((op == Op.INSERT) & exists, Code.KEY_EXISTS, f"{element.name} already has ", *named)
-        self._reason.reject((op == Op.UPDATE) & ~exists, Code.KEY_MISSING, f"{element.name} has no row with ", *named)
-        record["state"] = select(op == Op.DELETE, Int.of(VACANT), Int.of(LIVE))
+        reason.reject((op == Op.INSERT) & exists, Code.KEY_EXISTS, f"{element.name} already has ", *named)
+        reason.reject((op == Op.UPDATE) & ~exists, Code.KEY_MISSING, f"{element.name} has no row with ", *named)
+        record["state"] = state_unless(op == Op.DELETE)
         with when(op != Op.DELETE):
             for index, column in enumerate(element.columns):
                 if index not in element.key:
                     with when((op != Op.UPDATE) | (given.byte(index) != 0)):
-                        refuse_null(self._reason, element, column, (value := row[index]).null)
+                        refuse_null(reason, element, column, (value := row[index]).null)
                         record.set(index, value if column.nullable else value.not_null())
+            self._stamp(record, time)
+
+    def _stamp(self, record: Record, time: Int) -> None:
+        if self.ageing:
+            self.ageing.stamp(record, time)
+
+    def expire(self, record: Record) -> None:
+        """Remove a row that has been touched."""
+        record["state"] = VACANT
 
     @contextmanager
-    def shown(self, record: Record) -> Iterator[Row]:
+    def shown(self, record: Record, again: Bool = TRUE) -> Iterator[Row]:
         """Runs only if readers see the record."""
         with block() as showing:
             showing.leave(~is_live(record))
-            yield self.show(record, showing)
+            yield self.show(record, showing, again)
 
     def is_shown(self, record: Record) -> Bool:
         seen = Var(FALSE)
@@ -91,29 +110,60 @@ class Window:
             seen.value = TRUE
         return seen.value
 
-    def _is_shown_as(self, record: Record, row: Row) -> Bool:
-        alike = Var(FALSE)
+    def _appearance(self, record: Record) -> tuple[Bool, Row]:
+        seen, row = Var(FALSE), [DatumVar(column.type, nullable=column.nullable) for column in self.element.columns]
         with self.shown(record) as shown:
-            alike.value = same_rows([value.canonical() for value in shown], [value.canonical() for value in row])
-        return alike.value
+            seen.value = TRUE
+            for variable, value in zip(row, shown, strict=True):
+                variable.value = value.canonical()
+        return seen.value, [variable.value for variable in row]
+
+    @contextmanager
+    def each_difference(self, since: Int) -> Iterator[Difference]:
+        with self.table.each_change(since) as (before, after):
+            seen = Difference(*self._appearance(before), *self._appearance(after))
+            with when(seen.was_shown ^ seen.is_shown | seen.is_shown & ~same_rows(seen.before, seen.after)):
+                yield seen
+
+    def _finish_round(self) -> None:
+        """Bring the changed records up to date, once the round has made all its changes."""
+
+    def _latest(self, record: Record, showing: Block) -> Row:
+        """The row from which the record's own times are read."""
+        return self.show(record, showing)
 
     def end_of_round(self, pass_on: Callable[[Row, Bool], None] | None) -> None:
         """Compute each changed row, so that a fault shows now. Pass on its retraction and then the row."""
-        with self.table.each_change(of_round=True) as (before, after):
-            self.verify(after)
-            if pass_on:
-                with self.shown(before) as row:
-                    pass_on(row, TRUE)
-            with self.shown(after) as row:
-                if pass_on:
-                    pass_on(row, FALSE)
+        self._finish_round()
+        with self.table.each_of_round() as (_, record):
+            if self.ageing:
+                with when(is_live(record)):
+                    self._set_due(self.ageing, record)
+            with self.shown(record, again=FALSE):
+                pass
+        if pass_on:
+            with self.each_difference(self.table.images.start.value) as seen:
+                with when(seen.was_shown):
+                    pass_on(seen.before, TRUE)
+                with when(seen.is_shown):
+                    pass_on(seen.after, FALSE)
+
+    def _set_due(self, ageing: Ageing, record: Record) -> None:
+        element, deadline = self.element, Var(Int.of(END_OF_TIME))
+        column = element.retention and element.retention.deadline
+        with block() as showing:
+            row = self._latest(record, showing)
+            if element.event_time is not None:
+                ageing.set_time(record, row[element.event_time])
+            if isinstance(column, int):
+                deadline.value = time_of(row[column], END_OF_TIME)
+        ageing.set_due(record, deadline.value)
 
     @contextmanager
     def each_written(self) -> Iterator[Row]:
         """The rows that the event has added or changed."""
-        with self.table.each_change() as (before, after), self.shown(after) as row:
-            with when(~self._is_shown_as(before, row)):
-                yield row
+        with self.each_difference(self.unchecked.value) as seen, when(seen.is_shown):
+            yield seen.after
 
     @contextmanager
     def each_deleted(self) -> Iterator[Row]:
@@ -121,40 +171,3 @@ class Window:
         with self.table.each_change() as (before, after), when(~self.is_shown(after), likely=False):
             with when(self.is_shown(before)):
                 yield self.table.key_of(before)
-
-
-class GroupedWindow(Window):
-    """Holds each group's totals, and computes its row from them whenever it is read."""
-
-    def _make_table(self, arena: Arena) -> Table:
-        if self.element.grouping is None:
-            raise TypeError(f"{self.element.name} has no grouping")
-        self._grouping = self.element.grouping
-        self._totals = Totals(self._reason, self.element.name, self._grouping)
-        return Table(arena, self._totals.columns, self._totals.key)
-
-    def show(self, record: Record, showing: Block) -> Row:
-        evaluate = Evaluator(self._reason, self.element.name, self._totals.read(record))
-        if self._grouping.having:
-            showing.leave(~evaluate(self._grouping.having).is_true)
-        return [evaluate(column) for column in self._grouping.columns]
-
-    def verify(self, record: Record) -> None:
-        self._totals.verify(record)
-
-    def take(self, row: Row, retracts: Bool) -> None:
-        evaluate = Evaluator(self._reason, self.element.name, row)
-        arguments = self._totals.arguments_of(evaluate)
-        group = self.table.obtain(self._totals.key_of(evaluate))
-        self._totals.fold(group, arguments, retracts)
-        empties = retracts & self._totals.is_empty(group) if self.element.key else FALSE
-        group["state"] = select(empties, Int.of(VACANT), Int.of(LIVE))
-
-    def begin(self) -> None:
-        """With no key, there is a row before any event."""
-        self.table.obtain([])["state"] = LIVE
-
-
-def precedes(left: Datum, right: Datum) -> Bool:
-    """The order of a key's values, with NULL first."""
-    return ~right.null & (left.null | less(left, right))

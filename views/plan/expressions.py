@@ -11,7 +11,7 @@ class Function(Enum):
 
     Exact arguments (integers, decimals, quotients) may be mixed freely, and so may DATE and TIMESTAMP in a
     comparison. Any other arguments that meet have one type. A result that does not fit the call's type, and a
-    division by zero, reject the event `arithmetic`.
+    division by zero, reject the event `arithmetic`. In a lenient element they may give NULL, so its calls are nullable.
     """
 
     ADD = auto()

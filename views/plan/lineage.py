@@ -1,9 +1,10 @@
 """Where values come from and what an input reaches, worked out from the plan alone."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from postline.views.plan.expressions import ColumnRef, Expression, columns_read
-from postline.views.plan.program import Element, Lookup, Program, Select
+from postline.views.plan.program import Element, Program
+from postline.views.plan.selects import Allocate, Lookup, Running, Select, Unnest, flattened
 
 Copies = tuple[int | None, ...]
 """For each column of an element, the column of an input that it repeats unchanged, if any."""
@@ -15,29 +16,53 @@ def selects_into(program: Program, element: Element) -> list[Select]:
     return [*element.selects, *(rule.select for rule in program.rules if rule.target == element.name)]
 
 
-def reached_in_round(program: Program, start: Element) -> list[Element]:
+def reached_in_round(program: Program, start: Element, through: Callable[[Element], bool] = bool) -> list[Element]:
     """The views that one record of `start` can change, in dataflow order."""
     reached = {start.name: start}
     for element in program.elements:
-        if any(select.source in reached for select in element.selects):
+        if any(source in reached and through(program[source]) for source in element.sources):
             reached[element.name] = element
     return list(reached.values())[1:]
 
 
 def reached_in_event(program: Program, start: Element) -> list[Element]:
     """`start` and all that follows from it, through posting rules too, in the program's order."""
-    reached, frontier = {start.name}, {start.name}
-    while frontier:
-        fed = (e for e in program.elements if any(select.source in frontier for select in selects_into(program, e)))
-        frontier = {element.name for element in fed} - reached
-        reached |= frontier
+    reached: set[str] = set()
+    starts = {start.name}
+    while starts:
+        for name in starts:
+            reached |= {name, *(view.name for view in reached_in_round(program, program[name]))}
+        starts = {rule.target for rule in program.rules if rule.select.source in reached} - reached
     return [element for element in program.elements if element.name in reached]
+
+
+def upstream_windows(program: Program, names: Iterable[str]) -> set[str]:
+    """These windows, and those whose rows they are made of."""
+    found = set(names)
+    for element in reversed(program.elements):
+        if element.name in found:
+            found.update(source for source in element.sources if program[source].is_window)
+    return found
+
+
+def is_append_only(program: Program, view: Element) -> bool:
+    """Whether the rows that go into a view are never taken back."""
+    return not any(program[source].is_window for source in view.sources)
 
 
 def loses_rows(program: Program, window: Element) -> bool:
     """Whether a row can ever leave a window. Totals of streams, for one, only grow in number."""
     grouping = window.grouping
-    return not grouping or bool(grouping.having) or any(program[select.source].is_window for select in window.selects)
+    return not grouping or bool(grouping.having or window.retention) or not is_append_only(program, window)
+
+
+def timed_elements(program: Program) -> set[str]:
+    """Those that have an event time, of their own or inherited. The others go by arrival."""
+    timed: set[str] = set()
+    for element in program.elements:
+        if element.event_time is not None or not timed.isdisjoint(element.sources):
+            timed.add(element.name)
+    return timed
 
 
 def copied(expression: Expression, copies: Copies) -> int | None:
@@ -53,16 +78,14 @@ class Paths:
 
     def to(self, name: str) -> list[Copies]:
         if name not in self._known:
-            element = self._program[name]
+            element, self._known[name] = self._program[name], []  # Which ends a loop of rules.
             self._known[name] = [] if element.is_window else self.through_selects(element)
         return self._known[name]
 
     def through_selects(self, element: Element) -> list[Copies]:
         """As far as the element's selects, before any grouping."""
         selects = selects_into(self._program, element)
-        paths = (
-            tuple(copied(c, path) for c in select.columns) for select in selects for path in self.to(select.source)
-        )
+        paths = (tuple(copied(c, path) for c in each.columns) for each in selects for path in self.to(each.source))
         return list(dict.fromkeys(paths))[:_PATHS_MAX]
 
 
@@ -79,19 +102,28 @@ def leading_lookups(program: Program) -> set[Lookup]:
     leading: set[Lookup] = set()
     origins: dict[str, list[set[Lookup]]] = {}
 
+    def follow(select: Select) -> list[set[Lookup]]:
+        row = list(origins_of(program[select.source]))
+        for step in flattened(select.steps):
+            match step:
+                case Lookup():
+                    read = (n for value in _inputs_of(step) for n in columns_read(value) if n < len(row))
+                    earlier = set[Lookup]().union(*(row[n] for n in read))
+                    if step.must_find and program[step.window].parks:
+                        leading.update(earlier)
+                    row += [earlier | {step}] * len(step.aggregates or program[step.window].columns)
+                case Unnest():
+                    row += [set()] * len(step.items.type.fields)
+                case Running() | Allocate():
+                    row += [set()] * len(step.aggregates if isinstance(step, Running) else step.shares)
+        return [set[Lookup]().union(*(row[n] for n in columns_read(value))) for value in select.columns]
+
     def origins_of(element: Element) -> list[set[Lookup]]:
         if element.name not in origins:
             columns = origins[element.name] = [set[Lookup]() for _ in element.columns]
-            for select in selects_into(program, element):
-                row = list(origins_of(program[select.source]))
-                for lookup in (step for step in select.steps if isinstance(step, Lookup)):
-                    read = (n for value in _inputs_of(lookup) for n in columns_read(value) if n < len(row))
-                    steps = set[Lookup]().union(*(row[n] for n in read))
-                    if not lookup.outer and program[lookup.window].parks:
-                        leading.update(steps)
-                    row += [steps | {lookup}] * len(program[lookup.window].columns)
-                for column, value in zip(columns, () if element.is_window else select.columns, strict=False):
-                    column.update(*(row[n] for n in columns_read(value)))
+            for given in map(follow, selects_into(program, element)):
+                for column, lookups in zip(columns, () if element.is_window else given, strict=False):
+                    column.update(lookups)
         return origins[element.name]
 
     for element in program.elements:

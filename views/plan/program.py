@@ -4,13 +4,13 @@ Every SELECT is flat. A front end turns a nested one into a LOCAL element of its
 Elements refer to each other by their names as declared.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
-from postline.views.faults import Fault
-from postline.views.plan.expressions import Expression, Function
-from postline.views.plan.types import Column, Type
+from postline.views.plan.expressions import Expression
+from postline.views.plan.selects import Grouping, Select, SortKey
+from postline.views.plan.types import Column
 
 
 class Access(Enum):
@@ -20,75 +20,52 @@ class Access(Enum):
 
 
 @dataclass(frozen=True)
-class Filter:
-    condition: Expression
+class Top:
+    """Keeps the first `limit` rows of each partition. Ties go by the element's key.
 
-
-@dataclass(frozen=True)
-class AsOf:
-    """Takes the nearest row for which `value <comparison> window[column]` holds."""
-
-    column: int
-    comparison: Function
-    value: Expression
-
-
-@dataclass(frozen=True)
-class Lookup:
-    """Extends a stream's row with all the columns of one row of a window.
-
-    `keys` pairs a window column with its value, in the window's key order. With `as_of.column` they make up the whole
-    key. A value has its column's type, or both are integers or decimals. `condition` is the rest of the ON, over
-    the extended row.
+    The expressions read the selected row. The element has the same columns, and last a BIGINT that is hidden or else
+    holds the row's place from 1.
     """
 
-    window: str
-    keys: tuple[tuple[int, Expression], ...]
-    as_of: AsOf | None
+    partition: tuple[Expression, ...]
+    order: tuple[SortKey, ...]
+    limit: int
+
+
+@dataclass(frozen=True)
+class Join:
+    """Pairs the rows of two windows, from both sides. See `derived.joined` for the element's columns and key.
+
+    Each of `equal` is a value of the left row and one of the same type of the right row. `condition` reads both rows.
+    """
+
+    left: str
+    right: str
+    equal: tuple[tuple[Expression, Expression], ...]
     condition: Expression | None
-    outer: bool
+    keeps_left: bool
+    keeps_right: bool
 
 
 @dataclass(frozen=True)
-class Select:
-    """Takes each row of `source` through the steps in order, then computes `columns`."""
+class Retention:
+    """Rows of a window leave once any of these is reached. A keyed input stream has only `age_us`, for its ids."""
 
-    source: str
-    steps: tuple[Filter | Lookup, ...]
-    columns: tuple[Expression, ...]
-
-
-class AggregateFunction(Enum):
-    SUM = auto()
-    COUNT = auto()
-
-
-@dataclass(frozen=True)
-class Aggregate:
-    function: AggregateFunction
-    argument: Expression | None  # None in COUNT(*).
-    type: Type
-
-
-@dataclass(frozen=True)
-class Grouping:
-    """Folds rows into groups. `having` and `columns` read a group: its keys, then its aggregates.
-
-    With no keys there is always one group, and its sums are NULL while it is empty.
-    """
-
-    keys: tuple[Expression, ...]
-    aggregates: tuple[Aggregate, ...]
-    having: Expression | None
-    columns: tuple[Expression, ...]
+    age_us: int | None = None
+    rows: int | None = None
+    deadline: int | None = None  # A column that holds a TIMESTAMP or a DATE.
 
 
 @dataclass(frozen=True)
 class Element:
-    """A stream or a window. A view has `selects`, whose rows are united and then, if it has a `grouping`, grouped.
+    """A stream or a window: declared, or a view.
+
+    A view has a `join`, or is the `changes_of` a window, or has `selects`, whose rows are united and then go through
+    at most one of `grouping`, `top` and `is_ancestry`. Selects from streams can feed a window that has no grouping,
+    if its key is different in every row.
 
     `key` indexes `columns`. It is a window's key, or the id of an input stream. In a grouped view, column `key[n]` is
-    the nth key of the group. Hidden columns come last.
+    the nth key of the group. Hidden columns come last, except in a join.
     """
 
     name: str
@@ -98,11 +75,32 @@ class Element:
     key: tuple[int, ...] = ()
     selects: tuple[Select, ...] = ()
     grouping: Grouping | None = None
+    top: Top | None = None
+    is_ancestry: bool = False
+    join: Join | None = None
+    changes_of: str | None = None
     parks: bool = True  # Whether an inner lookup that misses this window parks its event, or rejects it.
     event_time: int | None = None
+    retention: Retention | None = None
+    # With emit = 'final': the TIMESTAMP, from a group's keys, that the clock must reach before the group is shown.
+    closes_at: Expression | None = None
+    # A window that rows can leave or enter with no event to refuse: one downstream of a retention or a `closes_at`,
+    # or with or downstream of a grouping that has no keys. Its calls and its sums are nullable.
+    lenient: bool = False
     common_key: tuple[int, ...] = ()
     timestamp_unit: str | None = None  # What a number given for a TIMESTAMP counts: "s", "ms", "us" or "ns".
-    place: Fault = field(default=Fault("", 1, 1, ""), compare=False)  # Its name in the source, with no message.
+    part_of: str | None = None  # The name that users know, if the compiler made this element.
+
+    @property
+    def title(self) -> str:
+        return self.part_of or self.name
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The elements whose rows a view is made of."""
+        if self.join:
+            return self.join.left, self.join.right
+        return (self.changes_of,) if self.changes_of else tuple(select.source for select in self.selects)
 
     @property
     def key_columns(self) -> tuple[Column, ...]:
@@ -115,10 +113,16 @@ class Element:
 
 @dataclass(frozen=True)
 class Rule:
-    """INSERT INTO a stream. The select has a column of the same type for each column of the target."""
+    """INSERT INTO a declared element, from a stream. The select gives each column of the target, in its type.
+
+    For a window it gives one more: a BIGINT that is an `events.Op`, or NULL for a word that is none. `given` then
+    lists the columns that an UPDATE sets. A rule that closes a loop has its target's `max_depth`.
+    """
 
     target: str
     select: Select
+    given: tuple[int, ...] = ()
+    max_depth: int | None = None
 
 
 @dataclass(frozen=True)
@@ -138,7 +142,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Program:
-    """An element comes after those that it reads or looks up. Rules form no loop."""
+    """An element comes after those that it reads or looks up."""
 
     elements: tuple[Element, ...]
     rules: tuple[Rule, ...]

@@ -1,5 +1,7 @@
 """The types of values, and how each is laid out in Arrow."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -21,6 +23,7 @@ class Kind(Enum):
     TEXT = auto()
     DATE = auto()
     TIMESTAMP = auto()
+    LIST = auto()  # Of flat structs. It can only be passed on and unnested, and no window or output holds one.
 
 
 @dataclass(frozen=True)
@@ -28,13 +31,21 @@ class Type:
     kind: Kind
     precision: int = 0
     scale: int = 0
+    fields: tuple[Column, ...] = ()  # Of a list's structs, each nullable.
 
     def __str__(self) -> str:
         if self.kind is Kind.DECIMAL:
             return f"DECIMAL({self.precision}, {self.scale})"
         if self.kind is Kind.INTEGER:
             return "BIGINT" if self == BIGINT else "HUGEINT"
+        if self.kind is Kind.LIST:
+            return f"STRUCT({', '.join(f'{field.name} {field.type}' for field in self.fields)})[]"
         return self.kind.name
+
+    @property
+    def is_bytes(self) -> bool:
+        """Whether compiled code holds a value as it does text."""
+        return self.kind in (Kind.TEXT, Kind.LIST)
 
     @property
     def is_exact(self) -> bool:
@@ -51,6 +62,8 @@ class Type:
             return pa.decimal128(self.precision, self.scale)
         if self.kind is Kind.DECIMAL:
             return pa.decimal64(self.precision, self.scale)
+        if self.kind is Kind.LIST:
+            return pa.list_(pa.struct([field.arrow for field in self.fields]))
         return _ARROW[self.kind]
 
 

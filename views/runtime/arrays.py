@@ -49,8 +49,8 @@ class Array:
 
     def datum(self, index: Int, kind: Type, *, nullable: bool = True) -> Datum:
         null = self.is_null(index) if nullable else FALSE
-        if kind.kind is Kind.TEXT:
-            return Datum.of_text(Text.within(self.data, *self.extent(index)), null)
+        if kind.is_bytes:
+            return Datum.of_text(Text.within(self.data, *self.extent(index)), null, kind)
         if kind.kind is Kind.BOOLEAN:
             return Datum.of_bool(self._values.bit(self._offset + index), null)
         bits = kind.arrow.bit_width

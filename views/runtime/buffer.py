@@ -30,10 +30,19 @@ class Arena:
         self.cells = Cells()
         self.buffers: list[Buffer] = []
         self.seed = self.cell(seed)
+        self.scratch_size = self.cell()
+        self.scratch = Buffer(self, capacity)  # For text that is computed, until its event or its reader is done.
         self.full_buffer, self.wanted_bytes = self.cell(), self.cell()
 
     def cell(self, initial: int = 0) -> Cell:
         return Cell(self.cells, initial)
+
+    def take_scratch(self, length: Int) -> Span:
+        """May give FULL."""
+        start = self.scratch_size.value
+        self.scratch.require(start + length)
+        self.scratch_size.value = start + length
+        return self.scratch.span.part(start, length)
 
     def kernel(self, body: Callable[[Arguments], Int | None]) -> Kernel:
         return Kernel(body, self.cells)

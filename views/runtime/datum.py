@@ -15,7 +15,7 @@ QUOTIENT_BITS = 256
 
 def word_bits(kind: Type) -> tuple[int, ...]:
     """The width of each word of a value."""
-    if kind.kind is Kind.TEXT:
+    if kind.is_bytes:
         return 64, 64
     if kind.kind is Kind.QUOTIENT:
         return QUOTIENT_BITS, QUOTIENT_BITS
@@ -43,8 +43,8 @@ class Datum:
         return Datum(BOOLEAN, (truth.as_int(),), null)
 
     @staticmethod
-    def of_text(text: Text, null: Bool = FALSE) -> Datum:
-        return Datum(TEXT, (text.head, text.tail), null)
+    def of_text(text: Text, null: Bool = FALSE, kind: Type = TEXT) -> Datum:
+        return Datum(kind, (text.head, text.tail), null)
 
     @property
     def number(self) -> Int:
@@ -82,7 +82,15 @@ class Datum:
     def same_as(self, other: Datum) -> Bool:
         """IS NOT DISTINCT FROM, for canonical values of one type."""
         nulls_agree = TRUE if self.null is FALSE and other.null is FALSE else ~(self.null ^ other.null)
-        return nulls_agree & (self.text.equals(other.text) if self.type == TEXT else self.number == other.number)
+        return nulls_agree & (self.text.equals(other.text) if self.type.is_bytes else self.number == other.number)
+
+    def compare(self, other: Datum) -> Int:
+        """Negative, zero or positive, for values of one type. NULLs are the caller's business."""
+        if self.type == TEXT:
+            return self.text.compare(other.text)
+        if self.type.kind is Kind.DOUBLE:
+            return (other.double < self.double).as_int() - (self.double < other.double).as_int()
+        return (other.number < self.number).as_int() - (self.number < other.number).as_int()
 
 
 Row = Sequence[Datum]

@@ -2,7 +2,6 @@
 
 import hashlib
 
-from postline.views.plan.types import TEXT
 from postline.views.runtime.datum import Row
 from postline.views.staging import Int, Span, Var, count, shared, when
 
@@ -18,7 +17,7 @@ def hash_row(seed: Int, row: Row) -> Int:
     """Of canonical values. A NULL hashes as a zero does."""
     state = seed
     for datum in row:
-        if datum.type == TEXT:
+        if datum.type.is_bytes:
             tail = Var(datum.text.tail)
             with when(datum.text.is_long, likely=False):
                 tail.value = _hash_long(state, datum.text.long_bytes)

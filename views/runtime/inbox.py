@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from postline.views.plan.types import BIGINT, HUGEINT, Column, Kind, Type
+from postline.views.plan.types import BIGINT, HUGEINT, TEXT, Column, Kind, Type
 from postline.views.runtime.arrays import ARRAY_BYTES, unpack_arrays
 from postline.views.runtime.buffer import Arena, Buffer
 from postline.views.runtime.layout import Layout, Record
@@ -49,7 +49,7 @@ def _stored_as(kind: Type) -> Type:
     """One type for each way of copying, so that few are compiled."""
     if kind.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.TIMESTAMP):
         return HUGEINT if kind.is_wide else BIGINT
-    return kind
+    return TEXT if kind.is_bytes else kind
 
 
 @shared

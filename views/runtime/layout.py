@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from postline.views.plan.types import TEXT, Column, Kind, Type
+from postline.views.plan.types import Column, Kind, Type
 from postline.views.runtime.datum import Datum, LazyRow, Row, word_bits
 from postline.views.runtime.heap import Heap
 from postline.views.staging import FALSE, Int, Span
@@ -28,7 +28,7 @@ class Layout:
 
     @property
     def text_offsets(self) -> list[int]:
-        return [offset for offset, column in zip(self.offsets, self.columns, strict=True) if column.type == TEXT]
+        return [offset for offset, column in zip(self.offsets, self.columns, strict=True) if column.type.is_bytes]
 
 
 class Record:
@@ -44,18 +44,26 @@ class Record:
         offset, bits = self.layout.slots[slot]
         self.span.store(offset, Int.of(value, bits).unsigned(bits))
 
+    def bytes_of(self, slot: str) -> Span:
+        offset, bits = self.layout.slots[slot]
+        return self.span.part(offset, bits // 8)
+
     def get(self, index: int) -> Datum:
         column, offset = self.layout.columns[index], self.layout.offsets[index]
         null = self.span.load(offset - 1, 8) != 0 if column.nullable else FALSE
         words = (self.span.load(offset + 8 * n, bits) for n, bits in enumerate(_stored_bits(column.type)))
         datum = Datum(column.type, tuple(word.signed(max(word.bits, 64)) for word in words), null)
-        return Datum.of_text(self._heap.fetch(datum.text), null) if self._heap and column.type == TEXT else datum
+        return (
+            Datum.of_text(self._heap.fetch(datum.text), null, column.type)
+            if self._heap and column.type.is_bytes
+            else datum
+        )
 
     def set(self, index: int, datum: Datum) -> None:
         """May give FULL, leaving the column as it was."""
         column, offset = self.layout.columns[index], self.layout.offsets[index]
         datum = datum.canonical()
-        if self._heap and column.type == TEXT:
+        if self._heap and column.type.is_bytes:
             self._heap.store(self.span.part(offset, 16), datum.text)
         else:
             for n, (word, bits) in enumerate(zip(datum.words, _stored_bits(column.type), strict=True)):

@@ -1,11 +1,11 @@
 """Rows on their way out of compiled code, written straight into Arrow's layout."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 import pyarrow as pa
 
-from postline.views.plan.types import BOOLEAN, TEXT, Column
+from postline.views.plan.types import BIGINT, BOOLEAN, TEXT, Column, Kind
 from postline.views.runtime.buffer import Arena, Buffer
 from postline.views.runtime.datum import Row
 from postline.views.runtime.text import INLINE_BYTES, Text
@@ -15,7 +15,7 @@ CHUNK_BYTES = 4 << 20
 
 
 def _item_bytes(column: Column) -> int:
-    return 4 if column.type == TEXT else max(int(column.type.arrow.bit_width) // 8, 1)
+    return 4 if column.type.is_bytes else max(int(column.type.arrow.bit_width) // 8, 1)
 
 
 class Outbox:
@@ -26,7 +26,7 @@ class Outbox:
 
     def __init__(self, arena: Arena, columns: Sequence[Column]) -> None:
         self._columns = tuple(columns)
-        self.schema = pa.schema([column.arrow for column in columns])
+        self.schema = pa.schema([(c.name, pa.binary() if c.type.kind is Kind.LIST else c.type.arrow) for c in columns])
         self._starts: list[int] = []  # In bytes a row. A nullable column's validity lies just before its values.
         self._row_bytes = 0
         for column in columns:
@@ -37,9 +37,14 @@ class Outbox:
         self._texts = {
             index: Buffer(arena, arena.capacity, partial(self._lengthen, index))
             for index, column in enumerate(columns)
-            if column.type == TEXT
+            if column.type.is_bytes
         }
         self._chunks: list[pa.RecordBatch] = []
+
+    @classmethod
+    def of(cls, arena: Arena, schema: pa.Schema, nullable: Collection[str] = ()) -> "Outbox":
+        kinds = {kind.arrow: kind for kind in (BIGINT, BOOLEAN, TEXT)}
+        return cls(arena, [Column(field.name, kinds[field.type], field.name in nullable) for field in schema])
 
     def append(self, row: Row) -> None:
         """May give FULL, and then adds nothing."""
@@ -50,7 +55,7 @@ class Outbox:
             start, datum = stride * self._starts[index], datum.canonical()
             if column.nullable:
                 fixed.set_bit(((start - stride) << 3) + at, ~datum.null)
-            if column.type == TEXT:
+            if column.type.is_bytes:
                 self._append_text(self._texts[index], fixed.part(start + (at << 2), 8), datum.text)
             elif column.type == BOOLEAN:
                 fixed.set_bit((start << 3) + at, datum.is_true)
@@ -87,10 +92,10 @@ class Outbox:
     def _array(self, index: int, rows: int) -> pa.Array:
         column, stride, fixed = self._columns[index], self._stride.held, self._fixed.memory
         start, bitmap_bytes = stride * self._starts[index], (rows + 7) // 8
-        size = bitmap_bytes if column.type == BOOLEAN else (rows + (column.type == TEXT)) * _item_bytes(column)
+        size = bitmap_bytes if column.type == BOOLEAN else (rows + (column.type.is_bytes)) * _item_bytes(column)
         parts = [fixed[start - stride : start - stride + bitmap_bytes] if column.nullable else None]
         parts.append(values := fixed[start : start + size])
-        if column.type == TEXT:
+        if column.type.is_bytes:
             parts.append(self._texts[index].memory[: int.from_bytes(values[-4:], "little")])
         buffers = [None if part is None else pa.py_buffer(part) for part in parts]
         return pa.Array.from_buffers(self.schema.types[index], rows, buffers)

@@ -6,7 +6,7 @@ and after it adding cannot.
 
 from collections.abc import Sequence
 
-from postline.views.plan.types import TEXT, Column
+from postline.views.plan.types import Column
 from postline.views.runtime.buffer import Arena, Buffer
 from postline.views.runtime.datum import Row, same_rows
 from postline.views.runtime.hash_index import HashIndex, Probe
@@ -40,7 +40,7 @@ class Rows:
         """Make sure of room for more rows, and for the text among these values."""
         ensure(self.top.value + rows < ROWS_MAX)
         self._buffer.require((self.top.value + rows) * self.layout.width)
-        self.heap.reserve([datum.canonical().text for datum in values if datum.type == TEXT])
+        self.heap.reserve([datum.canonical().text for datum in values if datum.type.is_bytes])
 
     def allocate(self) -> Int:
         """A row of zeros, which is vacant."""

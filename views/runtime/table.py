@@ -5,18 +5,19 @@ check, and the undo. A row that is vacated keeps its place in the indexes until 
 is only copying the images back.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 from postline.views.plan.types import Column
 from postline.views.runtime.buffer import Arena, Buffer
 from postline.views.runtime.datum import Datum, Row
 from postline.views.runtime.hash_index import Probe
 from postline.views.runtime.layout import Record
-from postline.views.runtime.ordered_index import OrderedIndex
+from postline.views.runtime.ordering import Ordering, Sort
 from postline.views.runtime.rows import VACANT, KeyedRows
+from postline.views.runtime.schedule import Schedule
 from postline.views.runtime.spool import Spool
-from postline.views.staging import Bool, Int, Var, block, count, routine, when
+from postline.views.staging import Int, Var, block, count, routine, when
 
 
 class Table(KeyedRows):
@@ -24,7 +25,8 @@ class Table(KeyedRows):
         # A row's `twin` is its image's place in the list, and an image's is its row. Only a pair that agrees counts.
         super().__init__(arena, columns, key, twin=32)
         self.images = Spool(arena, self.layout, self.heap)
-        self.orderings: dict[int, Ordering] = {}
+        self.orderings: dict[Hashable, Ordering] = {}
+        self._schedules: list[Schedule] = []
         self._marks: list[Buffer] = []
 
     def add_marks(self) -> Buffer:
@@ -32,10 +34,28 @@ class Table(KeyedRows):
         self._marks.append(Buffer(self.arena, 8))
         return self._marks[-1]
 
+    def ordered(self, group_key: Sequence[int], sorts: Sequence[Sort] = ()) -> Ordering:
+        """Call before any code is staged."""
+        if (signature := (tuple(group_key), tuple(sorts))) not in self.orderings:
+            self.orderings[signature] = Ordering(self, group_key, sorts)
+        return self.orderings[signature]
+
+    def add_schedule(self, due_of: Callable[[Record], tuple[Datum, Int]]) -> Schedule:
+        self._schedules.append(Schedule(self, due_of))
+        return self._schedules[-1]
+
+    def put(self, values: Row, missed: Probe | None = None) -> Int:
+        row = super().put(values, missed)
+        for schedule in self._schedules:
+            schedule.follow(row)
+        return row
+
     def reserve(self, values: Row, rows: Int | int = 1) -> None:
         super().reserve(values, rows)
         for ordering in self.orderings.values():
             ordering.reserve(values)
+        for schedule in self._schedules:
+            schedule.reserve(self.top.value + rows)
         for marks in self._marks:
             marks.require(((self.top.value + rows) >> 3) + 8)
 
@@ -52,6 +72,9 @@ class Table(KeyedRows):
     def _remove(self, row: Int) -> None:
         for ordering in self.orderings.values():
             ordering.remove(row)
+        self.at(row)["state"] = VACANT
+        for schedule in self._schedules:
+            schedule.follow(row)
         super().remove(row)
 
     def obtain(self, key: Row) -> Record:
@@ -77,10 +100,14 @@ class Table(KeyedRows):
         return record
 
     @contextmanager
-    def each_change(self, *, of_round: bool = False) -> Iterator[tuple[Record, Record]]:
-        """A row before a round changed it, and as it is now."""
-        with self.images.each_of_round() if of_round else self.images.each_of_event() as image:
+    def each_change(self, since: Int | int = 0) -> Iterator[tuple[Record, Record]]:
+        """A row before a round changed it, and as it is now. `since` is a place in the list of images."""
+        with count(self.images.count.value, start=since) as index:
+            image = self.images.at(index)
             yield image, self.at(image["twin"])
+
+    def each_of_round(self) -> AbstractContextManager[tuple[Record, Record]]:
+        return self.each_change(self.images.start.value)
 
     def settle(self) -> None:
         """End the event, keeping its changes."""
@@ -88,6 +115,8 @@ class Table(KeyedRows):
             row = image["twin"]
             for marks in self._marks:
                 marks.span.set_bit(row)
+            for schedule in self._schedules:
+                schedule.follow(row)
             self._sweep(row)
         self.images.clear()
 
@@ -112,55 +141,3 @@ class Table(KeyedRows):
     @property
     def size_bytes(self) -> int:
         return super().size_bytes + sum(8 * self.top.held + o.groups.size_bytes for o in self.orderings.values())
-
-
-class Ordering:
-    """A table's rows, grouped by all of the key but one column, and ordered by that one."""
-
-    def __init__(self, table: Table, column: int, less: Callable[[Datum, Datum], Bool]) -> None:
-        self._table = table
-        self._group_key = [index for index in table.key if index != column]
-        columns = [table.layout.columns[index] for index in self._group_key]
-        self.groups = KeyedRows(table.arena, columns, range(len(columns)), root=32, last=32, first=32)
-        self.index = OrderedIndex(table.arena, lambda a, b: less(table.at(a).get(column), table.at(b).get(column)))
-
-    def group(self, key: Row) -> Record:
-        return self.groups.at(self.groups.find(key))
-
-    def split(self, group: Record, is_early: Callable[[Int], Bool]) -> tuple[Int, Int]:
-        """As in OrderedIndex. A group remembers its latest split, since events tend to come in order of time."""
-        last, first = group["last"], group["first"]
-        still_right = (last | first != 0) & ((last == 0) | is_early(last)) & ((first == 0) | ~is_early(first))
-        with when(~still_right):
-            group["last"], group["first"] = self.index.split(group["root"], is_early)
-        return group["last"], group["first"]
-
-    @routine
-    def neighbour(self, root: Int, row: Int, backwards: bool) -> Int:
-        if backwards:
-            return self.index.split(root, lambda node: self.index.precedes(node, row))[0]
-        return self.index.split(root, lambda node: ~self.index.precedes(row, node))[1]
-
-    def _group_key_of(self, row: Int) -> Row:
-        record = self._table.at(row)
-        return [record.get(index) for index in self._group_key]
-
-    def reserve(self, values: Row) -> None:
-        self.groups.reserve(values)
-        self.index.reserve(self._table.top.value + 1)
-
-    def insert(self, row: Int) -> None:
-        key = self._group_key_of(row)
-        probe = self.groups.probe(key)
-        group = Var(probe.row)
-        with when(group.value == 0):
-            group.value = self.groups.put(key, probe)
-        record = self.groups.at(group.value)
-        record["root"], record["last"], record["first"] = self.index.insert(record["root"], row), 0, 0
-
-    def remove(self, row: Int) -> None:
-        group = self.groups.find(self._group_key_of(row))
-        record = self.groups.at(group)
-        record["root"], record["last"], record["first"] = self.index.remove(record["root"], row), 0, 0
-        with when(record["root"] == 0):
-            self.groups.remove(group)

@@ -49,6 +49,7 @@ class Copier:
 
     @routine
     def _copy(self, row: Int) -> None:
+        self._rows.arena.scratch_size.value = Int.of(0)
         with block() as showing:
             record = self._rows.at(row)
             showing.leave(~is_live(record))

@@ -4,7 +4,7 @@ Until its groups are planned, an expression reads the nth aggregate as column -1
 """
 
 from postline.views.plan.expressions import ColumnRef, Expression, Function, Literal, columns_read
-from postline.views.plan.program import Aggregate, AggregateFunction
+from postline.views.plan.selects import Aggregate, AggregateFunction
 from postline.views.plan.types import BIGINT, DIGITS_MAX, DOUBLE, HUGEINT, Kind, decimal
 from postline.views.sql import operations
 from postline.views.sql.conversions import NULL, convert, settle

@@ -9,7 +9,7 @@ from typing import Any
 from sqlglot import exp
 
 from postline.views.plan.expressions import Call, ColumnRef, Expression, Function, Literal
-from postline.views.plan.program import AggregateFunction
+from postline.views.plan.selects import AggregateFunction
 from postline.views.plan.types import BOOLEAN, TEXT
 from postline.views.sql import operations
 from postline.views.sql.aggregates import Aggregates, has_aggregate

@@ -3,7 +3,8 @@
 from sqlglot import exp
 
 from postline.views.plan.expressions import Expression, columns_read
-from postline.views.plan.program import Check, Element, Filter, Grouping, Select
+from postline.views.plan.program import Check, Element
+from postline.views.plan.selects import Filter, Grouping, Select
 from postline.views.sql.aggregates import Aggregates
 from postline.views.sql.binder import Binder
 from postline.views.sql.catalog import Catalog

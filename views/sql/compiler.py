@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from postline.views.faults import Fault, ProgramError
 from postline.views.plan.program import Access, Check, Program
@@ -45,7 +44,6 @@ def compile_program(sources: Mapping[str, str]) -> Program:
                 element = plan_view(definition, catalog)
             else:
                 element = plan_declaration(definition, catalog)
-            element = replace(element, place=definition.name.span.fault(""))
             catalog.add(apply_options(element, definition.options, catalog))
     rules = Rules(catalog)
     for statement in statements:

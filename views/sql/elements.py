@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from postline.views.plan.expressions import ColumnRef, Expression, Literal
-from postline.views.plan.program import Access, Element, Grouping
+from postline.views.plan.program import Access, Element
+from postline.views.plan.selects import Grouping
 from postline.views.plan.types import Column
 from postline.views.sql.catalog import Catalog, column_index
 from postline.views.sql.conversions import FAULTY, NULL, common_type, convert, is_faulty, settle
@@ -105,7 +106,7 @@ def _flatten(branch: Branch, name: str, catalog: Catalog) -> Branch:
     keys: list[Expression] = [key for key in branch.group.keys if not isinstance(key, Literal)]
     names = [f"column{number}" for number in range(1, len(branch.outputs) + 1)]
     inner = _grouped(name, Access.LOCAL, names, branch, Group(keys, branch.binder) if keys else branch.group)
-    catalog.add(replace(inner, place=branch.span.fault("")))
+    catalog.add(inner)
     outputs = [
         output if isinstance(output.value, Literal) else replace(output, value=reference_to(inner, index))
         for index, output in enumerate(branch.outputs)

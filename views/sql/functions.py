@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from postline.views.faults import did_you_mean
 from postline.views.plan.expressions import Expression, Function
-from postline.views.plan.program import AggregateFunction
+from postline.views.plan.selects import AggregateFunction
 from postline.views.sql import operations
 from postline.views.sql.limits import EXPRESSION_SIZE_MAX
 from postline.views.sql.source import Name, Refusal

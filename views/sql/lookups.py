@@ -7,7 +7,8 @@ from functools import partial
 from sqlglot import exp
 
 from postline.views.plan.expressions import Call, ColumnRef, Expression, Function, columns_read
-from postline.views.plan.program import AsOf, Element, Lookup
+from postline.views.plan.program import Element
+from postline.views.plan.selects import AsOf, Lookup
 from postline.views.plan.types import DATE, QUOTIENT, TIMESTAMP
 from postline.views.sql import operations
 from postline.views.sql.binder import Binder, terms

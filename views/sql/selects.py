@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from postline.views.plan.expressions import Expression, Function, columns_read
-from postline.views.plan.program import Element, Filter, Lookup, Select
+from postline.views.plan.program import Element
+from postline.views.plan.selects import Filter, Lookup, Select
 from postline.views.sql import operations
 from postline.views.sql.aggregates import Aggregates
 from postline.views.sql.binder import Binder, terms

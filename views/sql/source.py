@@ -81,10 +81,6 @@ class Span:
     def words(self) -> list[str]:
         return [self.source.word(token) for token in self.tokens]
 
-    def fault(self, message: str) -> Fault:
-        start, end = self.source.tokens[self.first].start, self.source.tokens[self.last].end
-        return self.source.fault(start, end + 1 - start, message)
-
     def at(self, index: int) -> "Span":
         """The one token at this index of the file, or the nearest that the span has."""
         index = max(self.first, min(index, self.last))
@@ -136,7 +132,8 @@ class Faults:
         self._found: dict[Fault, None] = {}
 
     def add(self, span: Span, message: str) -> None:
-        self.record(span.fault(message))
+        start, end = span.source.tokens[span.first].start, span.source.tokens[span.last].end
+        self.record(span.source.fault(start, end + 1 - start, message))
 
     def record(self, fault: Fault) -> None:
         if len(self._found) == FAULTS_MAX:

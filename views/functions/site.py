@@ -1,0 +1,49 @@
+"""Where in a program values are computed, and what happens there to one that cannot be."""
+
+from dataclasses import dataclass
+
+from postline.views.events import Code
+from postline.views.functions.reason import Phrase, Reason
+from postline.views.runtime.buffer import Arena
+from postline.views.staging import FALSE, Bool, when
+
+
+class Workspace:
+    """What all the sites of one engine share."""
+
+    def __init__(self, arena: Arena) -> None:
+        self.arena, self.reason = arena, Reason(arena)
+        self.unrefusable = arena.cell()  # Set while the clock, and not an event, changes windows.
+        self.values_nulled = arena.cell()
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A lenient site gives NULL when there is nothing to refuse, or when it computes `again` what it once let pass."""
+
+    workspace: Workspace
+    owner: str
+    lenient: bool = False
+    again: Bool = FALSE
+
+    @property
+    def reason(self) -> Reason:
+        return self.workspace.reason
+
+    @property
+    def arena(self) -> Arena:
+        return self.workspace.arena
+
+    def repeating(self, again: Bool) -> "Site":
+        return Site(self.workspace, self.owner, self.lenient, again)
+
+    def fail(self, condition: Bool, *fault: Phrase) -> Bool:
+        """Reject the event `arithmetic` if the condition holds, or else say whether the value must be NULL."""
+        words = f"in {self.owner}, ", *fault
+        if not self.lenient or condition is FALSE:
+            self.reason.reject(condition, Code.ARITHMETIC, *words)
+            return FALSE
+        with when(condition & ~self.again, likely=False):
+            self.reason.reject(self.workspace.unrefusable.value == 0, Code.ARITHMETIC, *words)
+            self.workspace.values_nulled.value += 1
+        return condition

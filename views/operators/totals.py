@@ -1,0 +1,85 @@
+"""The running totals of a group, in one record: its keys, a count of its rows, and each aggregate's own columns."""
+
+from collections.abc import Hashable, Sequence
+
+from postline.views.functions.evaluator import Evaluator
+from postline.views.functions.site import Site
+from postline.views.operators.accumulators import Accumulator, Bag, Best, Change, Lag, Ranked, Tally
+from postline.views.plan.expressions import Expression
+from postline.views.plan.selects import Aggregate, AggregateFunction
+from postline.views.plan.types import BIGINT, Column, Type
+from postline.views.runtime.datum import Datum, Row
+from postline.views.runtime.layout import Layout, Record
+from postline.views.runtime.table import Table
+from postline.views.staging import FALSE, Bool, Span
+
+_TALLIES = (AggregateFunction.SUM, AggregateFunction.COUNT)
+
+
+class Totals:
+    def __init__(
+        self, site: Site, keys: Sequence[Expression], aggregates: Sequence[Aggregate], *, retractable: bool = False
+    ) -> None:
+        self._site, self._keys, self._aggregates, self._retractable = site, keys, aggregates, retractable
+        self.columns = [Column(f"key{n}", key.type, key.nullable) for n, key in enumerate(keys)]
+        self.key = range(len(keys))
+        self._rows = self._add_column(BIGINT, False)
+        self._accumulators: dict[Hashable, Accumulator] = {}
+        for aggregate in sorted(aggregates, key=lambda each: each.function is AggregateFunction.COUNT):
+            if aggregate.argument and _identity(aggregate) not in self._accumulators:  # A SUM counts too.
+                self._accumulators[_identity(aggregate)] = self._accumulator(aggregate, aggregate.argument)
+        self.bags: list[Table] = [each.bag for each in self._accumulators.values() if each.bag]
+
+    def _add_column(self, kind: Type, nullable: bool) -> int:
+        self.columns.append(Column(f"total{len(self.columns)}", kind, nullable))
+        return len(self.columns) - 1
+
+    def _accumulator(self, aggregate: Aggregate, argument: Expression) -> Accumulator:
+        add, arena, key = self._add_column, self._site.arena, self.columns[: len(self.key)]
+        if aggregate.function in _TALLIES:
+            rows = None if argument.nullable or aggregate.distinct else self._rows
+            total = aggregate.type if aggregate.function is AggregateFunction.SUM else None
+            return Tally(add, argument, rows, total, Bag(arena, key, [argument]) if aggregate.distinct else None)
+        if aggregate.function is AggregateFunction.LAG:
+            return Lag(add, aggregate, argument, self._rows)
+        return Ranked(add, aggregate, argument, arena, key) if self._retractable else Best(add, aggregate, argument)
+
+    def scratch(self) -> Record:
+        """An empty group that lasts as long as the compiled function."""
+        layout = Layout(self.columns)
+        group = Record(layout, Span.scratch(layout.width))
+        group.span.fill()
+        return group
+
+    def key_of(self, row: Row, retracts: Bool = FALSE) -> Row:
+        return [Evaluator(self._site.repeating(retracts), row)(key).canonical() for key in self._keys]
+
+    def fold(self, group: Record, key: Row, row: Row, retracts: Bool = FALSE) -> None:
+        change = Change(self._site.repeating(retracts), row, group, key, retracts)
+        group.set(self._rows, Datum.of_int(group.get(self._rows).number + change.step))
+        for accumulator in self._accumulators.values():
+            accumulator.fold(change)
+
+    def finish(self, group: Record) -> None:
+        for accumulator in self._accumulators.values():
+            accumulator.finish(self._site, group, group.in_place()[: len(self.key)])
+
+    def is_empty(self, group: Record) -> Bool:
+        return group.get(self._rows).number == 0
+
+    def read(self, group: Record) -> Row:
+        """The keys, then the aggregates."""
+        return [*map(group.get, self.key), *(self._result(group, aggregate) for aggregate in self._aggregates)]
+
+    def _result(self, group: Record, aggregate: Aggregate) -> Datum:
+        if aggregate.argument is None:
+            return group.get(self._rows)
+        result = self._accumulators[_identity(aggregate)].result(group, aggregate.function)
+        is_sure = (
+            aggregate.function in _TALLIES and self.key and not (aggregate.argument.nullable or self._site.lenient)
+        )
+        return result.not_null() if is_sure else result
+
+
+def _identity(aggregate: Aggregate) -> Hashable:
+    return (aggregate.argument, aggregate.distinct) if aggregate.function in _TALLIES else aggregate

@@ -1,0 +1,48 @@
+"""Rows in the order in which they fall due. It follows their table between events, and so needs no undo."""
+
+from collections.abc import Callable
+
+from postline.views.runtime.buffer import Buffer
+from postline.views.runtime.datum import Datum
+from postline.views.runtime.layout import Record
+from postline.views.runtime.ordered_index import OrderedIndex
+from postline.views.runtime.rows import Rows, is_live
+from postline.views.staging import FALSE, Bool, Int, Span, routine, select, when
+
+END_OF_TIME = 2**62
+
+
+class Schedule:
+    def __init__(self, rows: Rows, due_of: Callable[[Record], tuple[Datum, Int]]) -> None:
+        """`due_of` gives a row's time, NULL for never, and a positive number of its own that settles ties."""
+        self._rows, self._due_of = rows, due_of
+        self._filed = Buffer(rows.arena, 16 * rows.arena.capacity)  # For each row those two numbers, or zeros.
+        self._index = OrderedIndex(rows.arena, self._precedes)
+        self._root, self.first, self.due = rows.arena.cell(), rows.arena.cell(), rows.arena.cell(END_OF_TIME)
+
+    def _entry(self, row: Int) -> Span:
+        return self._filed.span.item(row, 16)
+
+    def _precedes(self, a: Int, b: Int) -> Bool:
+        return self._entry(a).load(0, 128) < self._entry(b).load(0, 128)
+
+    def reserve(self, top: Int) -> None:
+        self._filed.require(16 * top)
+        self._index.reserve(top)
+
+    @routine
+    def follow(self, row: Int) -> None:
+        """Call after a row has changed, and before it is removed."""
+        record, entry = self._rows.at(row), self._entry(row)
+        due, place = self._due_of(record)
+        filed = entry.load(0, 128)
+        wanted = select(is_live(record) & ~due.null, due.number.signed(128) << 64 | place.unsigned(128), Int.of(0, 128))
+        with when(wanted != filed):
+            with when(filed != 0):
+                self._root.value = self._index.remove(self._root.value, row)
+            entry.store(0, wanted)
+            with when(wanted != 0):
+                self._root.value = self._index.insert(self._root.value, row)
+            with when((row == self.first.value) | (wanted != 0) & (due.number <= self.due.value)):
+                self.first.value = first = self._index.split(self._root.value, lambda _: FALSE)[1]
+                self.due.value = select(first == 0, Int.of(END_OF_TIME), self._entry(first).get(1))
