@@ -18,7 +18,7 @@ from postline.daemon.books import Books
 from postline.daemon.errors import UserError
 from postline.daemon.register import PARKED_COLUMNS, REJECT_COLUMNS, as_text
 from postline.views.engine import Engine
-from postline.views.events import Outcome
+from postline.views.events import Outcome, Time
 from postline.views.faults import did_you_mean
 from postline.views.plan.program import Access, Element, Program
 
@@ -114,7 +114,7 @@ def run_batch(
         writes: deque[Future[None]] = deque()
         for arrival, done in arrivals:
             read.update({name: part.decoded.records.num_rows for name, part in arrival.parts.items()})
-            for name, records in books.post(arrival, time.time_ns() // 1000).posting.streams.items():
+            for name, records in books.post(arrival, Time(time.time_ns() // 1000)).posting.streams.items():
                 rows[name] += records.num_rows
                 writes.append(writing.submit(writers[name].write, records))
             while len(writes) > _WRITES_BEHIND:

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from postline.adapters.arrivals import Arrival
 from postline.daemon.register import EVIDENCE, Register
-from postline.views.events import ANSWERS, Events, Outcome, Posting
+from postline.views.events import ANSWERS, Events, Outcome, Posting, Time
 from postline.views.plan.program import Program
 from postline.views.plan.types import TIMESTAMP
 
@@ -35,7 +35,6 @@ class Diverged(Exception):
 class Entry:
     """One arrival and what became of it."""
 
-    time_us: int
     events: Events
     posting: Posting
     refusals: pa.Table = field(default_factory=lambda: _NO_ANSWERS)  # The decoders' rejections, as ANSWERS.
@@ -58,15 +57,18 @@ class Books:
         self.engine = engine
         self._names = [element.name for element in program.inputs]
         self._register = Register(self._names)
+        self._now_us = 0
         self.outcomes: dict[str, Counter[Outcome]] = {name: Counter() for name in self._names}
         self.retries: dict[str, Counter[Outcome]] = {name: Counter() for name in self._names}
         self.ignored_fields = dict.fromkeys(self._names, 0)
 
-    def post(self, arrival: Arrival, now_us: int) -> Entry:
-        events = arrival.events
+    def post(self, arrival: Arrival, time: Time) -> Entry:
+        """A `time.now` that is earlier than the last is taken to equal it."""
+        self._now_us = now_us = max(self._now_us, time.now)
+        events = replace(arrival.events, time=time if time.now == now_us else replace(time, now=now_us))
         posting = self.engine.post(events)
         ignored = {name: part.decoded.ignored_fields for name, part in arrival.parts.items()}
-        entry = Entry(now_us, events, posting, self._refusals(arrival, posting.first_event), ignored_fields=ignored)
+        entry = Entry(events, posting, self._refusals(arrival, posting.first_event), ignored_fields=ignored)
         answers = entry.answers
         if self._count(entry, answers):
             entry = replace(entry, evidence=self._evidence(arrival, answers, now_us))
@@ -81,6 +83,7 @@ class Books:
                 f"replaying the {len(entry.events)} events from number {logged.first_event} "
                 "gave other answers than the log holds"
             )
+        self._now_us = entry.events.time.now
         answers = entry.answers
         if self._count(entry, answers):
             self._file(entry, answers)
@@ -110,6 +113,7 @@ class Books:
         }
         return {
             "counts": pa.table(counts),
+            "time": pa.table({"now_us": [self._now_us]}),
             **{f"engine/{name}": table for name, table in self.engine.snapshot().items()},
             **{f"register/{name}": table for name, table in self._register.snapshot().items()},
         }
@@ -117,6 +121,7 @@ class Books:
     def restore(self, tables: Mapping[str, pa.Table]) -> None:
         self.engine.restore(_under("engine/", tables))
         self._register.restore(_under("register/", tables))
+        self._now_us = tables["time"]["now_us"][0].as_py()
         for name, counts in zip(self._names, tables["counts"].to_pylist(), strict=True):
             self.outcomes[name] = Counter(dict(zip(Outcome, counts["outcomes"], strict=True)))
             self.retries[name] = Counter(dict(zip(Outcome, counts["retries"], strict=True)))

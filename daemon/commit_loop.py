@@ -19,6 +19,7 @@ from postline.daemon.commits import Commit, Log, Progress, merge_progress, size_
 from postline.daemon.errors import UserError
 from postline.daemon.histogram import Histogram
 from postline.daemon.surroundings import Clock, Executors, Signal, run_on
+from postline.views.events import Time
 
 T = TypeVar("T")
 QUEUED_BYTES_MAX = 4 << 20
@@ -146,8 +147,8 @@ class CommitLoop:
 
     def _pass(self, submissions: Sequence[_Submission]) -> _Passed:
         self._passed += 1  # First, so that a reader who follows a failed pass is never released.
-        now_us = int(self.clock.wall() * 1e6)
-        entries = [self._books.post(each.arrival, now_us) for each in submissions]
+        time = Time(int(self.clock.wall() * 1e6))
+        entries = [self._books.post(each.arrival, time) for each in submissions]
         moved: dict[str, dict[str, int]] = {}
         for each in submissions:
             if each.source is not None and each.arrival.progress:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from postline.daemon.books import Entry
 from postline.daemon.register import EVIDENCE
-from postline.views.events import ANSWERS, Events, Posting
+from postline.views.events import ANSWERS, Events, Posting, Time
 
 _INPUT, _STREAM, _DELETED = "input/", "stream/", "deleted/"
 _EMPTY = {"answers": ANSWERS.empty_table(), "refusals": ANSWERS.empty_table(), "evidence": EVIDENCE.empty_table()}
@@ -15,7 +15,7 @@ _EMPTY = {"answers": ANSWERS.empty_table(), "refusals": ANSWERS.empty_table(), "
 
 def notes_of(entry: Entry) -> dict[str, Any]:
     ignored = {name: count for name, count in entry.ignored_fields.items() if count}
-    return {"time_us": entry.time_us, "first_event": entry.posting.first_event, "ignored_fields": ignored}
+    return {"time": vars(entry.events.time), "first_event": entry.posting.first_event, "ignored_fields": ignored}
 
 
 def parts_of(entry: Entry) -> Iterator[tuple[str, pa.RecordBatch]]:
@@ -46,7 +46,7 @@ def is_replayed(part: str) -> bool:
 def entry_from(notes: Mapping[str, Any], parts: Mapping[str, list[pa.RecordBatch]]) -> Entry:
     """An entry as a replay needs it, without its streams and deletions."""
     records = {name.removeprefix(_INPUT): batches[0] for name, batches in parts.items() if name.startswith(_INPUT)}
-    events = Events(records, parts["order"][0]["input"] if "order" in parts else None)
+    events = Events(records, parts["order"][0]["input"] if "order" in parts else None, Time(**notes["time"]))
     tables = {name: pa.Table.from_batches(parts[name]) if name in parts else none for name, none in _EMPTY.items()}
     posting = Posting(notes["first_event"], tables["answers"], {}, {})
-    return Entry(notes["time_us"], events, posting, tables["refusals"], tables["evidence"], notes["ignored_fields"])
+    return Entry(events, posting, tables["refusals"], tables["evidence"], notes["ignored_fields"])

@@ -11,7 +11,7 @@ from postline.adapters.arrivals import Arrival
 from postline.daemon.books import Diverged
 from postline.daemon.register import as_text
 from postline.daemon.service import new_books
-from postline.views.events import Outcome
+from postline.views.events import Outcome, Time
 from tests.daemon.harness import PROGRAM, account, arrival, move, part
 
 
@@ -31,7 +31,7 @@ def test_refusals_and_answers_merge_in_event_order(books):
         "moves": part("moves", [move(1), b"{", move(2, amount=-9)]),
         "accounts": part("accounts", [account("A"), b"["]),
     }
-    entry = books.post(Arrival(parts, order=pa.array([1, 0, 1, 0, 0], pa.uint16())), 7)
+    entry = books.post(Arrival(parts, order=pa.array([1, 0, 1, 0, 0], pa.uint16())), Time(7))
     assert entry.answers.select(["event", "row"]).to_pydict() == {"event": [2, 3, 4], "row": [1, 1, 2]}
     assert books.rejects().select(["input", "code", "position"]).to_pydict() == {
         "input": ["accounts", "moves", "moves"],
@@ -42,12 +42,12 @@ def test_refusals_and_answers_merge_in_event_order(books):
 
 def test_a_parked_event_is_filed_once_and_keeps_its_evidence_when_rejected(books):
     original = b'{"id": 1,  "account": "A", "amount": -5}'
-    books.post(arrival("moves", original, move(2)), 100)
-    books.post(arrival("moves", original), 200)
+    books.post(arrival("moves", original, move(2)), Time(100))
+    books.post(arrival("moves", original), Time(200))
     assert books.parked()["position"].to_pylist() == ["moves:1", "moves:2"]
     assert books.parked_summary() == {"moves": (2, 100)}
-    books.post(arrival("accounts", account("A")), 300)
-    books.post(arrival("moves", original), 400)
+    books.post(arrival("accounts", account("A")), Time(300))
+    books.post(arrival("moves", original), Time(400))
     rejects = books.rejects()
     assert (rejects["original"].to_pylist(), rejects["time"][0].value, books.parked().num_rows) == ([original], 100, 0)
     assert +books.outcomes["moves"] == {Outcome.PARKED: 3, Outcome.REJECTED: 1}
@@ -55,13 +55,13 @@ def test_a_parked_event_is_filed_once_and_keeps_its_evidence_when_rejected(books
 
 
 def test_bytes_that_are_not_text_survive(books):
-    books.post(arrival("moves", b"\xff\xfe"), 0)
+    books.post(arrival("moves", b"\xff\xfe"), Time(0))
     (reject,) = as_text(books.rejects()).to_pylist()
     assert (reject["original"], reject["original_base64"]) == ("\ufffd\ufffd", "//4=")
 
 
 def test_a_replay_stops_if_the_answers_differ(books):
-    entry = books.post(arrival("moves", move(1)), 0)
+    entry = books.post(arrival("moves", move(1)), Time(0))
     forged = replace(entry, posting=replace(entry.posting, answers=entry.posting.answers.slice(0, 0)))
     with pytest.raises(Diverged):
         new_books(PROGRAM, {}).replay(forged)
@@ -82,7 +82,7 @@ def test_a_snapshot_and_a_replay_give_the_same_books(batches, cut):
     for time, (name, records) in enumerate([*batches, ("moves", [move(99)])]):
         if time == cut:
             again.restore(books.snapshot())
-        entries.append(books.post(arrival(name, *records), time))
+        entries.append(books.post(arrival(name, *records), Time(time)))
     for entry in entries[cut:]:
         again.replay(entry)
     assert standing(again) == standing(books)

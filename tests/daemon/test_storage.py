@@ -13,7 +13,7 @@ from postline.daemon.errors import UserError
 from postline.daemon.storage import frames, log
 from postline.daemon.storage.folder import open_folder
 from postline.daemon.storage.snapshots import Snapshot, worth_keeping
-from postline.views.events import ANSWERS, Events, Posting
+from postline.views.events import ANSWERS, Events, Posting, Time
 from tests.daemon.harness import PROGRAM
 
 
@@ -22,7 +22,9 @@ def commit(number, entries=1):
     posting = Posting(
         number, ANSWERS.empty_table(), {"journal": pa.table(records)}, {"accounts": pa.table({"k": ["x"]})}
     )
-    return Commit(number, [Entry(number, Events({"moves": records}), posting)] * entries, {"bus": {"p": number}})
+    return Commit(
+        number, [Entry(Events({"moves": records}, time=Time(number)), posting)] * entries, {"bus": {"p": number}}
+    )
 
 
 def write(folder, *groups):
