@@ -14,17 +14,16 @@ from postline.views.plan.types import BOOLEAN, TEXT
 from postline.views.sql import operations
 from postline.views.sql.aggregates import Aggregates, has_aggregate
 from postline.views.sql.catalog import Catalog
-from postline.views.sql.conversions import FAULTY, NULL, cast, is_faulty
-from postline.views.sql.functions import scalar_named
+from postline.views.sql.conversions import FAULTY, NULL, is_faulty, storable
+from postline.views.sql.functions import call_scalar, scalar_named
 from postline.views.sql.limits import EXPRESSION_DEPTH_MAX, EXPRESSION_SIZE_MAX
 from postline.views.sql.literals import Mistyped, number
 from postline.views.sql.parser import span_of
 from postline.views.sql.scope import Scope
 from postline.views.sql.source import Abandoned, Name, Refusal, Span
-from postline.views.sql.type_names import type_named
+from postline.views.sql.syntax import SYNTAX
 from postline.views.sql.unsupported import only, unsupported
 
-_ARITHMETIC = {exp.Add: Function.ADD, exp.Sub: Function.SUBTRACT, exp.Mul: Function.MULTIPLY, exp.Div: Function.DIVIDE}
 _COMPARISONS = {
     exp.EQ: Function.EQUAL,
     exp.NEQ: Function.NOT_EQUAL,
@@ -69,7 +68,7 @@ class Binder:
 
     def value(self, node: exp.Expr) -> Expression:
         self._root = node
-        value = self._bind(node)
+        value = self.attempt(span_of(node), storable, self._bind(node))
         self.catalog.spend(self._measure(value)[0], span_of(node))
         return value
 
@@ -134,11 +133,11 @@ class Binder:
 
     def _build(self, node: exp.Expr, sql: str) -> Expression:
         kind: Any = type(node)  # The exact class, since some of sqlglot's subclasses mean other things.
-        if kind in _ARITHMETIC or kind in _COMPARISONS or kind in (exp.NullSafeEQ, exp.NullSafeNEQ):
+        if kind in SYNTAX:
+            return SYNTAX[kind](node, self._bind_all, sql)
+        if kind in _COMPARISONS or kind in (exp.NullSafeEQ, exp.NullSafeNEQ):
             only(node, "this", "expression")
             left, right = self._bind_all(node.this, node.expression)
-            if kind in _ARITHMETIC:
-                return operations.arithmetic(_ARITHMETIC[kind], left, right, sql)
             if kind in _COMPARISONS:
                 return operations.compare(_COMPARISONS[kind], left, right, sql)
             same = operations.is_not_distinct(left, right, sql)
@@ -155,7 +154,7 @@ class Binder:
             return operations.inverse(value) if kind is exp.Not else value
         if kind in _BUILDERS:
             return _BUILDERS[kind](self, node, sql)
-        if isinstance(node, exp.Func) and span_of(node).words[1:2] == ["("] and kind not in (exp.TryCast, exp.Exists):
+        if isinstance(node, exp.Func) and span_of(node).words[1:2] == ["("] and kind is not exp.Exists:
             scalar_named(_called(node))  # For its refusal, which knows cures.
         raise unsupported(node)
 
@@ -181,12 +180,6 @@ class Binder:
         if reference is None:
             raise self.scope.missing(name, list(self.aliases))
         return self.mention(reference, span)
-
-    def _cast(self, node: exp.Expr, sql: str) -> Expression:
-        only(node, "this", "to")
-        value = self._bind(node.this)
-        target = type_named(span_of(node.args["to"]))
-        return FAULTY if is_faulty(value) else cast(value, target, sql)
 
     def _is(self, node: exp.Expr, sql: str) -> Expression:
         only(node, "this", "expression")
@@ -225,10 +218,7 @@ class Binder:
         only(node, "this", "expressions")
         if node.name.upper() in AggregateFunction.__members__:
             return self._aggregate(node, None, sql)
-        scalar = scalar_named(_called(node))
-        if not scalar.arguments_min <= len(node.expressions) <= scalar.arguments_max:
-            raise Refusal(span_of(node), f"This call has the wrong number of arguments. Write {scalar.usage}.")
-        return scalar.build(self._bind_all(*node.expressions), sql)
+        return call_scalar(_called(node), node, self._bind_all, sql)
 
     def _filter(self, node: exp.Expr, sql: str) -> Expression:
         only(node, "this", "expression")
@@ -269,7 +259,6 @@ def _called(node: exp.Expr) -> Name:
 _BUILDERS: dict[type[exp.Expr], Callable[[Binder, exp.Expr, str], Expression]] = {
     **dict.fromkeys((exp.Null, exp.Boolean, exp.Literal, exp.RawString), Binder._literal),
     exp.Column: Binder._column,
-    exp.Cast: Binder._cast,
     exp.Is: Binder._is,
     exp.In: Binder._in,
     exp.Between: Binder._between,

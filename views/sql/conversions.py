@@ -29,6 +29,7 @@ UNKNOWN = Type(Kind.QUOTIENT, precision=-1)  # The type of whatever has a fault.
 FAULTY = Literal(None, UNKNOWN)
 NULL = Literal(None, BIGINT)  # The bare keyword, known by identity: it takes the type of whatever it meets.
 TIMES = (DATE, TIMESTAMP)
+LOCAL_TIME = Type(Kind.TIMESTAMP, precision=1)  # What a wall clock shows in some zone. No column holds one.
 
 
 def is_faulty(*values: Expression) -> bool:
@@ -87,6 +88,16 @@ def convert(value: Expression, target: Type, sql: str = "") -> Expression:
         return literal
     sql = sql or (value.sql if isinstance(value, Call) else "")
     return Call(Function.CAST, (value,), target, value.nullable, sql)
+
+
+def storable(value: Expression) -> Expression:
+    """The value of a whole expression."""
+    if value.type == LOCAL_TIME:
+        raise Mistyped(
+            "A local time is not an instant, so no column holds one. CAST it to DATE or TEXT, EXTRACT a part, "
+            "or turn it back with a second AT TIME ZONE."
+        )
+    return value
 
 
 def settle(value: Expression) -> Expression:

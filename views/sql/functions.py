@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from sqlglot import exp
+
 from postline.views.faults import did_you_mean
 from postline.views.plan.expressions import Expression, Function
 from postline.views.plan.selects import AggregateFunction
 from postline.views.sql import operations
 from postline.views.sql.limits import EXPRESSION_SIZE_MAX
+from postline.views.sql.parser import span_of
 from postline.views.sql.source import Name, Refusal
 
 
@@ -51,3 +54,10 @@ def scalar_named(name: Name) -> Scalar:
     cure = f" {_CURES[upper]}" if upper in _CURES else did_you_mean(upper, known)
     listing = f" The functions are {', '.join(known)}."
     raise Refusal(name.span, f"The function {name} is not supported.{cure or listing}")
+
+
+def call_scalar(name: Name, node: exp.Expr, bind: Callable[..., list[Expression]], sql: str) -> Expression:
+    scalar = scalar_named(name)
+    if not scalar.arguments_min <= len(node.expressions) <= scalar.arguments_max:
+        raise Refusal(span_of(node), f"This call has the wrong number of arguments. Write {scalar.usage}.")
+    return scalar.build(bind(*node.expressions), sql)
