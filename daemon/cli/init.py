@@ -1,4 +1,4 @@
-"""`postline init`: write a small program, with records to post to it."""
+"""`postline init`: write a small program, with a scenario that tests it and records to post to it."""
 
 import argparse
 import shlex
@@ -8,6 +8,7 @@ from postline.daemon.errors import UserError
 
 _STARTER = Path(__file__).parent / "programs" / "starter"
 _SAMPLES = ("accounts.jsonl", "transfers.jsonl")
+_FILES = ("views.sql", "postline.toml", "transfers.scenario", *_SAMPLES)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     folder: Path = arguments.folder
-    files = {name: (_STARTER / name).read_text(encoding="utf-8") for name in ("views.sql", "postline.toml", *_SAMPLES)}
+    files = {name: (_STARTER / name).read_text(encoding="utf-8") for name in _FILES}
     for path in [*folder.glob("*.sql"), *(folder / name for name in files)]:
         if path.exists() or path.is_symlink():
             raise UserError(f"{path} already exists, so nothing was written. Choose another folder.")
@@ -29,4 +30,5 @@ def run(arguments: argparse.Namespace) -> int:
     for name in _SAMPLES:
         print(f"  postline post {Path(name).stem} {shlex.quote(str(folder / name))}")
     print("  postline view balances")
+    print(f"Test it, running or not:\n  postline test {shlex.quote(str(folder))}")
     return 0

@@ -30,7 +30,8 @@ from postline.views.sql import compile_program
 
 # Later than any time that a test's records are likely to hold, since a time in the future moves no clock.
 START = datetime(2100, 1, 1, tzinfo=UTC)
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_EPOCH, _END = datetime(1970, 1, 1, tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 Record: TypeAlias = Mapping[str, object] | str | bytes
 Row: TypeAlias = dict[str, Any]
@@ -90,17 +91,19 @@ class Driver:
         return self._pass({element.name: part})
 
     def set_time(self, moment: datetime | str) -> None:
-        """Move the wall clock to a time, which is UTC unless it has an offset. It can go back only before any step."""
+        """Move the wall clock to a time, which is UTC unless it has an offset. Only a first step can put it back."""
         moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
-        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        moment = moment.replace(tzinfo=moment.tzinfo or UTC)
         if self.entry is None:
-            self.now = moment
+            self.now = _EPOCH
         self.advance(moment - self.now)
 
     def advance(self, duration: timedelta) -> None:
         """Let time pass, in one tick."""
         if duration < timedelta():
             raise UserError(f"The clock shows {self.now.isoformat()} and cannot go back. Set it before anything else.")
+        if duration > _END - self.now:
+            raise UserError("The clock cannot pass the year 9999.")
         self.now += duration
         self._pass({}, elapsed=duration // _MICROSECOND)
 

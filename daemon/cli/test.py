@@ -1,0 +1,36 @@
+"""`postline test`: run the scenario files beside a program, compiled once for all of them."""
+
+import argparse
+from pathlib import Path
+
+from postline.daemon.cli.tables import printable
+from postline.daemon.errors import UserError
+
+_SOME_FAILED = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits 0, or 3 if a scenario failed, or 1 if there is none or the program does not compile."
+    parser.add_argument("folder", type=Path, metavar="DIR", help="the program's folder")
+    parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="scenarios (default: DIR/*.scenario)")
+    parser.add_argument("--show-local", action="store_true", help="let scenarios look at LOCAL elements")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from postline.daemon.configuration import load_program
+    from postline.daemon.testing import Driver, ScenarioFailed, run_scenario
+
+    program = load_program(arguments.folder)
+    paths = arguments.files or sorted(arguments.folder.glob("[!.]*.scenario"))
+    if not paths:
+        raise UserError(f"{arguments.folder} holds no *.scenario file, so nothing was tested.")
+    driver, failed = Driver(program, show_local=arguments.show_local), 0
+    for path in paths:
+        try:
+            run_scenario(driver, path)
+            print(f"ok   {printable(path)}")
+        except ScenarioFailed as failure:
+            failed += 1
+            print("FAIL", "\n".join(map(printable, str(failure).split("\n"))))
+    print(f"{len(paths) - failed} passed, {failed} failed")
+    return _SOME_FAILED if failed else 0
