@@ -13,10 +13,11 @@ from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.grouped import GroupedWindow
 from postline.views.operators.ids import RecentIds
 from postline.views.operators.posting_pass import PostingPass
-from postline.views.plan.derived import with_indexes
+from postline.views.plan.derived import with_copies, with_indexes
 from postline.views.plan.program import Access, Program
 from postline.views.runtime.buffer import Arena
 from postline.views.runtime.rows import Rows
+from postline.views.runtime.schedule import END_OF_TIME
 from postline.views.runtime.transfer import Copier, Saver
 from postline.views.staging import Cell
 
@@ -46,7 +47,7 @@ class Engine:
         ]
         emitted = [element.name for element in readable if outputs is None or element.name in outputs]
         arena = Arena(capacity, secrets.randbits(63) if seed is None else seed)
-        self._dataflow = Dataflow(arena, with_indexes(program), emitted)
+        self._dataflow = Dataflow(arena, with_indexes(with_copies(program)), emitted)
         self._windows = self._dataflow.windows
         self._marks = {(watcher, name): self._windows[name].table.add_marks() for watcher, name in watches}
         self._pass = PostingPass(self._dataflow)
@@ -92,6 +93,17 @@ class Engine:
     def has_clocks(self) -> bool:
         """Whether a tick can change anything."""
         return bool(self._dataflow.clocks.all)
+
+    @property
+    def quiet_us(self) -> int:
+        """How much time can pass before a row expires or a bucket closes."""
+        return min((ageing.quiet_us for _, ageing, _ in self._pass.expiries.windows), default=END_OF_TIME)
+
+    @property
+    def withheld_time(self) -> int | None:
+        """The latest event time that a bound keeps a clock from, if any."""
+        times = (clock.withheld for clock in self._dataflow.clocks.all.values())
+        return max((time for time in times if time is not None), default=None)
 
     @property
     def values_nulled(self) -> int:
@@ -144,13 +156,11 @@ class Engine:
 
     def parked_summary(self) -> dict[str, tuple[int, int]]:
         """For each input that has parked events, their count and the number of the oldest."""
-        summary = {}
-        for name, copier in self._parked.items():
-            if len(events := copier.every().column(0)):
-                import pyarrow.compute  # Slow to load, and most runs park nothing.
-
-                summary[name] = len(events), pyarrow.compute.min(events).as_py()
-        return summary
+        return {
+            source.element.name: (parked.count.held, parked.oldest.held)
+            for source in self._pass.inputs
+            if (parked := source.parked) and parked.count.held
+        }
 
     def window_sizes(self) -> dict[str, tuple[int, int]]:
         """The rows and bytes that each element holds, with the bytes of the indexes and inner queries that it needs."""

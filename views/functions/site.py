@@ -7,6 +7,8 @@ from postline.views.functions.reason import Phrase, Reason
 from postline.views.runtime.buffer import Arena
 from postline.views.staging import FALSE, Bool, when
 
+FAN_OUT_ROWS_MAX = 25_000_000
+
 
 class Workspace:
     """What all the sites of one engine share."""
@@ -15,6 +17,7 @@ class Workspace:
         self.arena, self.reason = arena, Reason(arena)
         self.unrefusable = arena.cell()  # Set while the clock, and not an event, changes windows.
         self.values_nulled = arena.cell()
+        self.fanned_out = arena.cell()  # The rows that `Site.fan_out` has counted in this event.
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,13 @@ class Site:
 
     def repeating(self, again: Bool) -> "Site":
         return Site(self.workspace, self.owner, self.lenient, again)
+
+    def fan_out(self) -> None:
+        """Count one of the many rows that a row can lead to. That bounds the time and memory of an event."""
+        workspace = self.workspace
+        workspace.fanned_out.value = rows = workspace.fanned_out.value + 1
+        words = f"in {self.owner}, the event passes its limit of {FAN_OUT_ROWS_MAX:,} joined, unnested or looped rows"
+        self.reason.reject((rows > FAN_OUT_ROWS_MAX) & (workspace.unrefusable.value == 0), Code.TOO_LARGE, words)
 
     def fail(self, condition: Bool, *fault: Phrase) -> Bool:
         """Reject the event `arithmetic` if the condition holds, or else say whether the value must be NULL."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from postline.views.operators.clocks import Clock, time_of
+from postline.views.operators.clocks import NO_TIME, Clock, time_of
 from postline.views.plan.program import Element, Retention
 from postline.views.plan.types import BIGINT, Column
 from postline.views.runtime.datum import Datum
@@ -28,12 +28,22 @@ class Ageing:
     def __init__(self, element: Element, table: Table, clock: Clock) -> None:
         self.clock, self._table, self._retention = clock, table, element.retention or Retention()
         self.is_ending = table.arena.cell()  # No event will follow.
+        self._has_own_time = element.event_time is not None
+        self._latest = table.arena.cell(NO_TIME)  # Of the times that this event has written.
         by_age = self._retention.age_us is not None or self._retention.deadline is not None
         self._expiries = table.add_schedule(partial(_due_by, _DUE)) if by_age else None
         self._surplus = table.add_schedule(partial(_due_by, _WRITE)) if self._retention.rows else None
         self._closings = table.add_schedule(partial(_due_by, _CLOSES)) if element.closes_at else None
 
+    @property
+    def quiet_us(self) -> int:
+        """How far the clock can move before a row is due."""
+        dues = (schedule.due.held for schedule in (self._expiries, self._closings) if schedule)
+        return min(dues, default=END_OF_TIME) - self.clock.reading.held
+
     def stamp(self, record: Record, time: Int, *, keeps_latest: Bool = FALSE) -> None:
+        if not self._has_own_time:
+            self._note(time)
         time, earlier = self.clock.stamp(time), record.get(_TIME).number
         record.set(_TIME, Datum.of_int(select(keeps_latest, earlier.max(time), time)))
         record.set(_WRITE, Datum.of_int(self.clock.next_write()))
@@ -41,6 +51,12 @@ class Ageing:
     def set_time(self, record: Record, moment: Datum) -> None:
         """From a column of the window's own, unless that is NULL."""
         record.set(_TIME, Datum.of_int(time_of(moment, record.get(_TIME).number)))
+        self._note(time_of(moment))
+
+    def _note(self, time: Int) -> None:
+        if self.clock.is_timed:
+            with when(self.clock.believes(time)):
+                self._latest.value = self._latest.value.max(time)
 
     def set_due(self, record: Record, deadline: Int) -> None:
         age = self._retention.age_us
@@ -55,11 +71,20 @@ class Ageing:
     def is_open(self, record: Record) -> Bool:
         return record.get(_CLOSES).number != END_OF_TIME if self._closings else FALSE
 
-    def see_changes(self) -> None:
+    def end_event(self, is_kept: Bool) -> None:
         """The clock shows the latest time posted, also where a posting rule gave it."""
         if self.clock.is_timed:
-            with self._table.each_change() as (_, record), when(is_live(record)):
-                self.clock.see(record.get(_TIME).number)
+            with when(is_kept):
+                self.clock.see(self._latest.value)
+            self._latest.value = Int.of(NO_TIME)
+
+    def repeats(self, before: Record, after: Record, since: Int, *, is_counted: bool) -> Bool:
+        """Whether a row that an expiry generated leads straight to another, without time moving on.
+
+        That expiry was due `since` then, and `is_counted` if its window keeps a number of rows.
+        """
+        is_due = after.get(_DUE).number <= since.min(self.clock.reading.value)
+        return is_live(after) & (is_due | ~is_live(before) & Bool.of(is_counted and self._surplus is not None))
 
     def next_due(self) -> tuple[Int, Int, Bool]:
         """A row that is due or 0, since when, and whether it closes rather than expires."""

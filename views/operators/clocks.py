@@ -5,7 +5,7 @@ from postline.views.functions.comparison import micros
 from postline.views.runtime.buffer import Arena
 from postline.views.runtime.datum import Datum
 from postline.views.runtime.schedule import END_OF_TIME
-from postline.views.staging import Cell, Int, select, when
+from postline.views.staging import Bool, Cell, Int, select, when
 
 NO_TIME = -END_OF_TIME
 AHEAD_US_MAX = 60_000_000  # A time further ahead of the wall clock is taken for a mistake.
@@ -19,7 +19,7 @@ class Clocks:
     def __init__(self, arena: Arena) -> None:
         self.arena = arena
         self.now, self.bound = arena.cell(), arena.cell()
-        self.record_time = arena.cell()  # That of the record whose round is under way.
+        self.record_time = arena.cell()  # That of the record whose round is under way, or NO_TIME.
         self.all: dict[str, Clock] = {}
 
     def add(self, name: str, *, is_timed: bool) -> "Clock":
@@ -45,6 +45,11 @@ class Clock:
     def cells(self) -> dict[str, Cell]:
         return {"reading": self.reading, "latest": self._latest, "moved_at": self._moved_at, "writes": self.writes}
 
+    @property
+    def withheld(self) -> int | None:
+        """The latest time posted, if a bound keeps the clock from it."""
+        return self._latest.held if self._latest.held > self.reading.held else None
+
     def start_pass(self, time: Time) -> None:
         reading = self.reading.held
         if self.is_timed and reading != NO_TIME:
@@ -54,9 +59,12 @@ class Clock:
             reading, self._moved_at.held = known, time.now
         self.reading.held = reading
 
+    def believes(self, time: Int) -> Bool:
+        return time <= self._clocks.now.value + AHEAD_US_MAX
+
     def see(self, time: Int) -> None:
         if self.is_timed:
-            with when((time > self._latest.value) & (time <= self._clocks.now.value + AHEAD_US_MAX)):
+            with when((time > self._latest.value) & self.believes(time)):
                 self._latest.value = time
                 with when((known := time.min(self._clocks.bound.value)) > self.reading.value):
                     self.reading.value, self._moved_at.value = known, self._clocks.now.value

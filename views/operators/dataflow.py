@@ -133,6 +133,7 @@ class Dataflow:
     @staticmethod
     def _end_round(nodes: Sequence[Node], pipes: Sequence[Pipe]) -> None:
         for table in tables_of(nodes, pipes):
+            table.withdraw_vacated()
             table.images.end_round()
         for spool in (spool for node in nodes for spool in node.spools):
             spool.end_round()

@@ -4,13 +4,15 @@ That cannot be refused, but what it generates through `changes` is an event of i
 as one transaction. If that is rejected, the rejection is filed and the change is made again on its own.
 """
 
-from postline.views.events import GENERATED_REJECTS
+from postline.views.events import GENERATED_REJECTS, Code
 from postline.views.functions.reason import Reason, listing
 from postline.views.operators.ageing import Ageing
+from postline.views.operators.clocks import NO_TIME
 from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.transaction import Transaction
 from postline.views.operators.waits import Waits
 from postline.views.operators.window import Window
+from postline.views.plan.lineage import reached_in_event
 from postline.views.runtime.buffer import FULL, OK
 from postline.views.runtime.datum import Datum
 from postline.views.runtime.outbox import Outbox
@@ -23,7 +25,7 @@ NOTHING_DUE = -4  # One more status.
 
 class Expiries:
     def __init__(self, dataflow: Dataflow, waits: Waits) -> None:
-        self._dataflow = dataflow
+        self._dataflow, self._since = dataflow, dataflow.arena.cell()  # When the change under way fell due.
         self.windows = [
             (window, window.ageing, Transaction(dataflow, waits, dataflow.nodes[name]))
             for name, window in dataflow.windows.items()
@@ -40,16 +42,16 @@ class Expiries:
             earliest = earliest.min(since)
         for (window, ageing, transaction), (row, since, closes) in zip(self.windows, due, strict=True):
             with when((row != 0) & (since == earliest), likely=False):
-                self._dataflow.clocks.record_time.value = since
+                self._since.value = since
                 give(self._run(window, ageing, transaction, row, closes, event))
         return Int.of(NOTHING_DUE)
 
     @routine
     def _run(self, window: Window, ageing: Ageing, transaction: Transaction, row: Int, closes: Bool, event: Int) -> Int:
-        filed, generates, since = self.rejects.count.value, Var(TRUE), self._dataflow.clocks.record_time.value
+        filed, generates = self.rejects.count.value, Var(TRUE)
         with loop():
             transaction.begin()
-            self._dataflow.clocks.record_time.value = since
+            self._dataflow.clocks.record_time.value = self._since.value if ageing.clock.is_timed else Int.of(NO_TIME)
             status = self._try(window, ageing, transaction, row, closes, generates.value, event)
             transaction.end(status)
             with when((status == OK) | (status == FULL) | ~generates.value):
@@ -80,7 +82,19 @@ class Expiries:
         self._dataflow.awaited.forbidden.value = Int.of(1)
         with when(generates):
             transaction.run_queued()
+            self._refuse_endless(window)
         transaction.emit(event)
+
+    def _refuse_endless(self, start: Window) -> None:
+        """Generated events have no `max_depth` between them, so a loop of them must move on in time."""
+        program, retention = self._dataflow.program, start.element.retention
+        is_counted, reached = bool(retention and retention.rows), reached_in_event(program, start.element)
+        for window, ageing, _ in self.windows:
+            if window.element in reached and start.element in reached_in_event(program, window.element):
+                words = f"an expiry in {start.element.title} puts a row in {window.element.title} that expires at once"
+                with window.table.each_change(window.unchecked.value) as change:
+                    repeats = ageing.repeats(*change, self._since.value, is_counted=is_counted)
+                    self._dataflow.reason.reject(repeats, Code.TOO_DEEP, words)
 
     def _file(self, window: Window, row: Int, event: Int, status: Int) -> None:
         element = window.element

@@ -14,9 +14,8 @@ from postline.views.runtime.datum import Datum, Row
 from postline.views.runtime.hash_index import Probe
 from postline.views.runtime.hashing import digest
 from postline.views.runtime.layout import Record
-from postline.views.runtime.rows import VACANT, KeyedRows
-from postline.views.runtime.schedule import Schedule
-from postline.views.staging import Bool, Int, loop, select, when
+from postline.views.runtime.schedule import ScheduledRows
+from postline.views.staging import Bool, Int, loop, routine, select, when
 
 _VERDICT = 0xFF
 
@@ -27,7 +26,7 @@ class Sighting:
     digest: Int
 
 
-class Ids(KeyedRows):
+class Ids(ScheduledRows):
     def __init__(self, arena: Arena, reason: Reason, stream: Element, extra: Sequence[Column] = ()) -> None:
         self._reason, self._stream, self._word = reason, stream, len(stream.key)
         super().__init__(
@@ -87,12 +86,9 @@ class Ids(KeyedRows):
         seen = self.find(self.id_of(row))
         record = self.at(seen)
         record.set(self._word, Datum.of_int(record.get(self._word).number & ~_VERDICT | status & _VERDICT))
-        self._revised(seen)
+        self.reschedule(seen)
         with when(status == Code.BAD_VALUE):
             self.remove(seen)
-
-    def _revised(self, seen: Int) -> None:
-        pass
 
 
 class RecentIds(Ids):
@@ -102,43 +98,28 @@ class RecentIds(Ids):
         columns = [Column(name, BIGINT, nullable=False) for name in ("_time", "_arrival", "_write")]
         super().__init__(arena, reason, stream, columns)
         self._clocks, self._clock, self._age_us, self._time = clocks, clocks.all[stream.name], age_us, time
-        self._schedule = Schedule(self, self._due)
+        self._schedule = self.add_schedule(self._due)
         self.forgotten = arena.cell(NO_TIME)  # The latest event time among them.
 
     def _due(self, record: Record) -> tuple[Datum, Int]:
         is_parked = record.get(self._word).number.signed(8) == PARKED
         return record.get(-3).null_if(is_parked), record.get(-1).number
 
-    def reserve(self, values: Row, rows: Int | int = 1) -> None:
-        super().reserve(values, rows)
-        self._schedule.reserve(self.top.value + rows)
-
-    def put(self, values: Row, missed: Probe | None = None) -> Int:
-        self._schedule.follow(row := super().put(values, missed))
-        return row
-
-    def remove(self, row: Int) -> None:
-        self.at(row)["state"] = VACANT
-        self._schedule.follow(row)
-        super().remove(row)
-
-    def _revised(self, seen: Int) -> None:
-        self._schedule.follow(seen)
-
     def _extra(self, row: Row) -> Row:
         return [Datum.of_int(n) for n in (time_of(row[self._time]), self._clocks.now.value, self._clock.next_write())]
 
     def refuse_late(self, row: Row) -> Int:
-        is_late = time_of(row[self._time]) <= self.forgotten.value
-        with when(is_late, likely=False):
-            forgotten = Datum(TIMESTAMP, (self.forgotten.value,))
-            words = (
-                f"{self._stream.name} has forgotten ids up to ",
-                forgotten,
-                ", so it cannot tell whether this record",
-            )
-            self._reason.say(*words, " of ", row[self._time], " is a repeat")
-        return select(is_late, Int.of(Code.TOO_LATE), Int.of(OK))
+        return self._refuse_late(time_of(row[self._time]))
+
+    @routine
+    def _refuse_late(self, time: Int) -> None:
+        stream = self._stream
+        words = f"{stream.columns[self._time].name} is missing or NULL, and {stream.name} must have it to forget ids"
+        self._reason.reject(time == NO_TIME, Code.BAD_VALUE, words)
+        forgotten, moment = (Datum(TIMESTAMP, (micros,)) for micros in (self.forgotten.value, time))
+        doubt = ", so it cannot tell whether this record of ", moment, " is a repeat"
+        is_late = time <= forgotten.number
+        self._reason.reject(is_late, Code.TOO_LATE, f"{stream.name} has forgotten ids up to ", forgotten, *doubt)
 
     def forget_old(self) -> None:
         with loop() as forgetting:

@@ -5,6 +5,7 @@ Filing can need room too. It asks for all of it before changing anything, so tha
 
 from postline.views.events import Op
 from postline.views.operators.answers import RETRY, Answers
+from postline.views.operators.clocks import NO_TIME
 from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.ids import Ids, RecentIds
 from postline.views.operators.transaction import Transaction
@@ -12,18 +13,28 @@ from postline.views.operators.waits import Waits
 from postline.views.operators.window import refuse_null
 from postline.views.plan.program import Element
 from postline.views.plan.types import BIGINT, TEXT, Column
-from postline.views.runtime.buffer import FULL, OK, PARKED, attempt
+from postline.views.runtime.buffer import FULL, OK, PARKED, Arena, attempt
 from postline.views.runtime.datum import Datum, Row
 from postline.views.runtime.inbox import Inbox
 from postline.views.runtime.rows import KeyedRows
+from postline.views.runtime.schedule import ScheduledRows
 from postline.views.staging import FALSE, Bool, Int, Span, Var, any_of, either, give, routine, select, when
+
+
+class Parked(ScheduledRows):
+    """Each parked event of an input: its number, its reason and its record."""
+
+    def __init__(self, arena: Arena, stream: Element) -> None:
+        columns = [Column("_event", BIGINT, nullable=False), Column("_reason", TEXT, nullable=False)]
+        super().__init__(arena, [*columns, *stream.columns], [0])
+        self.oldest = self.add_schedule(lambda record: (record.get(0), Int.of(1))).due
 
 
 class Input:
     """`arrive` and `retry` give FULL or OK."""
 
     ids: Ids | None = None
-    parked: KeyedRows | None = None
+    parked: Parked | None = None
 
     def __init__(self, dataflow: Dataflow, waits: Waits, answers: Answers, element: Element) -> None:
         self.element, self.number = element, dataflow.program.inputs.index(element)
@@ -37,10 +48,10 @@ class Input:
         if clocks.all:
             for clock in self.transaction.clocks if self.element.event_time is not None else ():
                 with when(record["op"] != Op.REFUSED):
-                    clock.see(self._time_of(record.in_place(), clocks.now.value))
+                    clock.see(self._time_of(record.in_place()))
 
-    def _time_of(self, row: Row, arrival: Int) -> Int:
-        return self.transaction.start.time_of(row, arrival)
+    def _time_of(self, row: Row) -> Int:
+        return self.transaction.start.time_of(row, Int.of(NO_TIME))
 
     def _answer(self, event: Int, index: Int | int, status: Int, repeat: Bool = FALSE) -> Int:
         return self._answers.give(event, Int.of(self.number), Int.of(index), status, repeat)
@@ -53,11 +64,11 @@ class WindowInput(Input):
     @routine
     def arrive(self, records: Span, index: Int, event: Int) -> Int:
         self.transaction.begin()
-        status = self._post(records, index, event)
-        self.transaction.end(status)
-        with when((status == OK) | (status == FULL), likely=True):
-            give(status)
-        return self._answer(event, index, status)
+        status = Var(self._post(records, index, event))
+        with when((status.value != OK) & (status.value != FULL), likely=False):
+            status.value = select(self._answer(event, index, status.value) == FULL, Int.of(FULL), status.value)
+        self.transaction.end(status.value)
+        return select(status.value == FULL, status.value, Int.of(OK))
 
     @routine
     def _post(self, records: Span, index: Int, event: Int) -> Int:
@@ -65,7 +76,7 @@ class WindowInput(Input):
         with when(record["op"] == Op.REFUSED, likely=False):
             give(OK)
         clocks, row = self._dataflow.clocks, record.in_place()
-        clocks.record_time.value = time = self._time_of(row, clocks.now.value)
+        clocks.record_time.value = time = self._time_of(row)
         self._dataflow.awaited.forbidden.value = Int.of(1)  # A later change to its row would overtake a parked one.
         self._dataflow.windows[self.element.name].apply(row, record["op"], self.inbox.given(records, index), time)
         return self.transaction.run(event)
@@ -81,8 +92,7 @@ class StreamInput(Input):
         elif element.key:
             self.ids = Ids(dataflow.arena, dataflow.reason, element)
         if self.transaction.can_park:
-            columns = [Column("_event", BIGINT, nullable=False), Column("_reason", TEXT, nullable=False)]
-            self.parked = KeyedRows(dataflow.arena, [*columns, *element.columns], [0])
+            self.parked = Parked(dataflow.arena, element)
 
     @routine
     def arrive(self, records: Span, index: Int, event: Int) -> Int:
@@ -118,7 +128,7 @@ class StreamInput(Input):
     def _run(self, row: Row, event: Int) -> Int:
         clocks = self._dataflow.clocks
         if clocks.all:
-            clocks.record_time.value = self._time_of(row, clocks.now.value)
+            clocks.record_time.value = self._time_of(row)
         self.transaction.start.pass_on(row)
         self.transaction.begin()
         return self.transaction.run(event)

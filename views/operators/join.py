@@ -1,7 +1,8 @@
 """Two windows, joined and kept up to date from both sides.
 
 Each side keeps its rows by the values that must be equal. A changed row is stored on its own side and paired with the
-other's. Pairs that come and go within a round cancel out before anything downstream sees them.
+other's. Pairs that come and go within a round cancel out before anything downstream sees them. Rows leave both
+sides before any enters, so the condition never judges a pair that was never there.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +21,7 @@ from postline.views.runtime.layout import Layout, Record
 from postline.views.runtime.rows import is_live
 from postline.views.runtime.spool import Spool
 from postline.views.runtime.table import Table
-from postline.views.staging import FALSE, TRUE, Bool, Int, Span, Var, any_of, routine, select, when
+from postline.views.staging import FALSE, TRUE, Bool, Int, Span, Var, any_of, count, routine, select, when
 
 
 class _Side:
@@ -61,9 +62,10 @@ class JoinOperator:
         self.pairs = Table(site.arena, columns, range(len(element.columns)))  # Empty between rounds.
 
     def run(self, left: Spool, right: Spool, pass_on: Callable[[Row, Bool], None]) -> None:
-        for side, other, changes in ((self._left, self._right, left), (self._right, self._left, right)):
-            with changes.each_of_round() as change:
-                self._take(side, other, change.in_place(), change["retracts"] != 0)
+        with count(2) as phase:
+            for side, other, changes in ((self._left, self._right, left), (self._right, self._left, right)):
+                with changes.each_of_round() as change, when(change["retracts"] != phase):
+                    self._take(side, other, change.in_place(), phase == 0)
         for weight, retracts in ((-1, TRUE), (1, FALSE)):
             with self.pairs.each_change() as (_, pair), when(pair.get(-1).number == weight):
                 pass_on(pair.in_place()[:-1], retracts)
@@ -73,6 +75,7 @@ class JoinOperator:
         site, step, matches = self._site.repeating(retracts), select(retracts, Int.of(-1), Int.of(1)), Var(Int.of(0))
         values = [Evaluator(site, row)(value).canonical() for value in side.values]
         with other.each_match(values) as match:
+            site.fan_out()
             found = other.row_of(other.table.at(match))
             both = joined(row, found) if side is self._left else joined(found, row)
             with when(Evaluator(site, both)(self._condition).is_true if self._condition else TRUE):

@@ -73,6 +73,8 @@ class LookupStep:
                 self._miss(key, moment, sought)
                 scanning.leave(Bool.of(not lookup.outer))
             with when(candidate != 0):
+                if lookup.scans(element.key):
+                    self._site.fan_out()
                 scanning.repeat(~self._accept(candidate, row, result))
                 self.found.value += (~any_found.value).as_int()
             any_found.value = TRUE

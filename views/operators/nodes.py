@@ -14,7 +14,7 @@ from postline.views.runtime.layout import Layout
 from postline.views.runtime.spool import Spool
 from postline.views.runtime.table import Table
 from postline.views.runtime.text import Text
-from postline.views.staging import FALSE, Bool, Int, routine, when
+from postline.views.staging import FALSE, Bool, Int, count, routine, when
 
 
 class Node:
@@ -74,8 +74,13 @@ class Node:
     def run(self) -> None:
         element = self.element
         for pipe in self.pipes:
-            with self.sources[pipe.select.source].each_through(pipe) as selected:
-                self._take(*selected)
+            if element.is_ancestry:  # Old links go first, or one could close a loop with a new one.
+                with count(2) as phase, self.sources[pipe.select.source].each_through(pipe) as (row, retracts, time):
+                    with when(retracts.as_int() != phase):
+                        self._take(row, retracts, time)
+            else:
+                with self.sources[pipe.select.source].each_through(pipe) as selected:
+                    self._take(*selected)
         if self.join and element.join:
             self.join.run(self.sources[element.join.left].spool, self.sources[element.join.right].spool, self._take)
         if element.changes_of:

@@ -76,6 +76,7 @@ def _filter(step: Filter, site: Site, row: Row) -> Iterator[Row]:
 @contextmanager
 def _unnest(step: Unnest, site: Site, row: Row) -> Iterator[Row]:
     with each_struct(Evaluator(site, row)(step.items), step.items.type, at_least_one=step.outer) as fields:
+        site.fan_out()
         yield joined(row, fields)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 from postline.views.events import Code
-from postline.views.functions.site import Workspace
+from postline.views.functions.site import Site, Workspace
 from postline.views.operators.clocks import Clocks
 from postline.views.operators.nodes import Node
 from postline.views.operators.pipe import Pipe
@@ -16,12 +16,10 @@ from postline.views.runtime.layout import Layout, Record
 from postline.views.runtime.spool import Spool
 from postline.views.staging import Int, Span, loop, routine, when
 
-LOOPED_ROWS_MAX = 10_000_000
-
 
 class Queue:
     def __init__(self, workspace: Workspace, clocks: Clocks, targets: Iterable[Node]) -> None:
-        arena, self._reason, self._clocks = workspace.arena, workspace.reason, clocks
+        arena, self._workspace, self._clocks = workspace.arena, workspace, clocks
         self._order = Spool(arena, Layout([], target=32, depth=32, time=64))
         self._depth = arena.cell()  # How many times the current record has been round a loop.
         self._waiting: dict[Node, Spool] = {}
@@ -44,14 +42,13 @@ class Queue:
 
     @routine
     def run_rule(self, rule: Rule, pipe: Pipe, source: Node, target: Node) -> None:
-        element, reason = target.element, self._reason
+        element, reason = target.element, self._workspace.reason
         with source.each_through(pipe) as (row, _, time):
             depth = self._depth.value + int(rule.max_depth is not None)
             if rule.max_depth is not None:
-                words = f"{element.name} has fed itself more than "
-                reason.reject(depth > rule.max_depth, Code.TOO_DEEP, words, f"{rule.max_depth} rounds deep")
-                is_flooded = self._order.count.value >= LOOPED_ROWS_MAX
-                reason.reject(is_flooded, Code.TOO_LARGE, words, f"{LOOPED_ROWS_MAX:,} rows in one event")
+                words = f"{element.name} has fed itself more than {rule.max_depth} rounds deep"
+                reason.reject(depth > rule.max_depth, Code.TOO_DEEP, words)
+                Site(self._workspace, element.title).fan_out()
             if target.window:
                 words = f"an _op for {element.name} is not upsert, insert, update or delete"
                 reason.reject(row[-1].null, Code.BAD_VALUE, words)

@@ -1,6 +1,6 @@
 """The first few rows of each partition. Rows that can be taken back are all kept, since any may have to move up."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from postline.views.functions.evaluator import Evaluator
 from postline.views.functions.site import Site
@@ -11,7 +11,7 @@ from postline.views.runtime.datum import Datum, Row, joined
 from postline.views.runtime.layout import Record
 from postline.views.runtime.ordering import Sort
 from postline.views.runtime.rows import VACANT
-from postline.views.staging import TRUE, Block, Bool, Int, Var, select, when
+from postline.views.staging import FALSE, TRUE, Block, Bool, Int, Var, select, when
 
 _OUTSIDE, _UNPLACED = 0, -1
 
@@ -43,7 +43,15 @@ class TopWindow(Window):
                 if column not in self.table.key:
                     record.set(column, value)
 
+    def _pass_on_differences(self, pass_on: Callable[[Row, Bool], None]) -> None:
+        """Two of the table's rows can have one key of the element, so all that leave go first."""
+        with self.each_difference(self.table.images.start.value) as seen, when(seen.was_shown):
+            pass_on(seen.before, TRUE)
+        with self.each_difference(self.table.images.start.value) as seen, when(seen.is_shown):
+            pass_on(seen.after, FALSE)
+
     def _finish_round(self) -> None:
+        self.table.withdraw_vacated()
         with self.table.each_of_round() as (_, record):
             self._place(record.in_place()[: len(self._top.partition)])
         with self.table.each_of_round() as (_, record), when(record.get(-1).number <= _OUTSIDE):

@@ -3,7 +3,7 @@
 from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.nodes import Node, tables_of
 from postline.views.operators.waits import Waits
-from postline.views.plan.lineage import reached_in_event, upstream_windows
+from postline.views.plan.lineage import fans_out, reached_in_event, upstream_windows
 from postline.views.runtime.buffer import FULL, OK, attempt
 from postline.views.staging import Int, either, routine, when
 
@@ -29,13 +29,15 @@ class Transaction:
         self._causes = {cause.name: cause for cause in causes if cause.window.element.name in names}
         touched = names | upstream_windows(dataflow.program, (step.window.element.name for step in steps))
         self.clocks = [clock for name, clock in dataflow.clocks.all.items() if name in touched and clock.is_timed]
-        self._emitted = [(dataflow.outboxes[node.element.name].count, dataflow.arena.cell()) for node in self._outputs]
+        self._taken_back = [
+            (dataflow.outboxes[node.element.name].count, dataflow.arena.cell()) for node in self._outputs
+        ]
         tallies = [tally for step in steps for tally in (step.found, step.missed)]
-        tallies += [dataflow.workspace.values_nulled] if dataflow.clocks.all else []
+        self._taken_back += [(dataflow.workspace.values_nulled, dataflow.arena.cell())] if dataflow.clocks.all else []
         self._tallies = [(tally, dataflow.arena.cell()) for tally in tallies]
 
     def begin(self) -> None:
-        for counter, at_start in (*self._emitted, *self._tallies):
+        for counter, at_start in (*self._taken_back, *self._tallies):
             at_start.value = counter.value
 
     @routine
@@ -67,23 +69,24 @@ class Transaction:
             spool.clear()
         dataflow.queue.clear(self._nodes)
         dataflow.arena.scratch_size.value = Int.of(0)
+        if fans_out(dataflow.program):
+            dataflow.workspace.fanned_out.value = Int.of(0)
         for window in (node.window for node in self._nodes if node.window and dataflow.clocks.all):
             window.unchecked.value = Int.of(0)
+            if window.ageing:
+                window.ageing.end_event(status == OK)
 
     def _keep(self) -> None:
         for cause in self._causes.values():
             with when(self._waits.count.value != 0), cause.window.table.each_change() as (_, record):
                 self._waits.wake(*cause.supplied(record))
-        for node in self._nodes:
-            if node.window and node.window.ageing:
-                node.window.ageing.see_changes()
         for table in self._tables:
             table.settle()
 
     def _undo(self, status: Int) -> None:
         for table in self._tables:
             table.undo()
-        for counter, at_start in self._emitted:
+        for counter, at_start in self._taken_back:
             counter.value = at_start.value
         self._dataflow.workspace.unrefusable.value = Int.of(0)
         with when(status == FULL):  # The event will run again, and must not count twice.

@@ -142,11 +142,14 @@ class Window:
             with self.shown(record, again=FALSE):
                 pass
         if pass_on:
-            with self.each_difference(self.table.images.start.value) as seen:
-                with when(seen.was_shown):
-                    pass_on(seen.before, TRUE)
-                with when(seen.is_shown):
-                    pass_on(seen.after, FALSE)
+            self._pass_on_differences(pass_on)
+
+    def _pass_on_differences(self, pass_on: Callable[[Row, Bool], None]) -> None:
+        with self.each_difference(self.table.images.start.value) as seen:
+            with when(seen.was_shown):
+                pass_on(seen.before, TRUE)
+            with when(seen.is_shown):
+                pass_on(seen.after, FALSE)
 
     def _set_due(self, ageing: Ageing, record: Record) -> None:
         element, deadline = self.element, Var(Int.of(END_OF_TIME))

@@ -56,6 +56,17 @@ def loses_rows(program: Program, window: Element) -> bool:
     return not grouping or bool(grouping.having or window.retention) or not is_append_only(program, window)
 
 
+def fans_out(program: Program) -> bool:
+    """Whether the data, and not the program alone, decides how many rows an event makes."""
+    selects = [select for element in program.elements for select in selects_into(program, element)]
+    return (
+        any(element.join or element.is_ancestry for element in program.elements)
+        or any(rule.max_depth is not None for rule in program.rules)
+        or any(isinstance(step, Unnest) for select in selects for step in flattened(select.steps))
+        or any(lookup.scans(program[lookup.window].key) for select in selects for lookup in select.lookups)
+    )
+
+
 def timed_elements(program: Program) -> set[str]:
     """Those that have an event time, of their own or inherited. The others go by arrival."""
     timed: set[str] = set()

@@ -93,6 +93,10 @@ class Lookup:
     def must_find(self) -> bool:
         return not (self.outer or self.cross or self.aggregates)
 
+    def scans(self, window_key: tuple[int, ...]) -> bool:
+        """Whether it can visit more than one row."""
+        return len(self.keys) != len(window_key) and not (self.as_of and self.condition is None)
+
 
 @dataclass(frozen=True)
 class Unnest:

@@ -74,7 +74,12 @@ class OrderedIndex:
             inner = self.link(position.value)
             left.value, right.value = select(left_rises, inner, left.value), select(left_rises, right.value, inner)
         self._set_link(position.value, left.value | right.value)
+        self._set_link(2 * row, row)
         return self.link(0)
+
+    def was_removed(self, row: Int) -> Bool:
+        """Such a row is its own child, until it is inserted again."""
+        return self.link(2 * row) == row
 
     def split(self, root: Int, is_early: Callable[[Int], Bool]) -> tuple[Int, Int]:
         """The last row that is early and the first that is not, or 0. No early row may follow one that is not."""

@@ -1,6 +1,7 @@
 """A table's rows, grouped by some columns of its key and ordered by the rest.
 
-Only the key is used, so a row keeps its place for as long as it exists, and an undo has nothing to move.
+Only the key is used, so a row has one place for as long as it exists. A group lasts while it has a withdrawn row
+that could come back, so putting one back needs no room.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -95,9 +96,19 @@ class Ordering:
         record = self.groups.at(group.value)
         record["root"], record["last"], record["first"] = self._index.insert(record["root"], row), 0, 0
 
-    def remove(self, row: Int) -> None:
+    def is_withdrawn(self, row: Int) -> Bool:
+        return self._index.was_removed(row)
+
+    @routine
+    def withdraw(self, row: Int) -> Int:
+        """Gives the row's group, which is 0 if it was withdrawn before and the group has gone since."""
         group = self.groups.find(self._group_key_of(row))
-        record = self.groups.at(group)
-        record["root"], record["last"], record["first"] = self._index.remove(record["root"], row), 0, 0
-        with when(record["root"] == 0):
+        with when(~self.is_withdrawn(row)):
+            record = self.groups.at(group)
+            record["root"], record["last"], record["first"] = self._index.remove(record["root"], row), 0, 0
+        return group
+
+    def remove(self, row: Int) -> None:
+        group = self.withdraw(row)
+        with when((group != 0) & (self.groups.at(group)["root"] == 0)):
             self.groups.remove(group)

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from postline.views.runtime.buffer import Buffer
-from postline.views.runtime.datum import Datum
+from postline.views.runtime.datum import Datum, Row
+from postline.views.runtime.hash_index import Probe
 from postline.views.runtime.layout import Record
 from postline.views.runtime.ordered_index import OrderedIndex
-from postline.views.runtime.rows import Rows, is_live
+from postline.views.runtime.rows import VACANT, KeyedRows, Rows, is_live
 from postline.views.staging import FALSE, Bool, Int, Span, routine, select, when
 
 END_OF_TIME = 2**62
@@ -46,3 +47,31 @@ class Schedule:
             with when((row == self.first.value) | (wanted != 0) & (due.number <= self.due.value)):
                 self.first.value = first = self._index.split(self._root.value, lambda _: FALSE)[1]
                 self.due.value = select(first == 0, Int.of(END_OF_TIME), self._entry(first).get(1))
+
+
+class ScheduledRows(KeyedRows):
+    """Keeps its schedules right as rows come and go. Whoever changes a row in place calls `reschedule`."""
+
+    _schedules: tuple[Schedule, ...] = ()
+
+    def add_schedule(self, due_of: Callable[[Record], tuple[Datum, Int]]) -> Schedule:
+        self._schedules += (Schedule(self, due_of),)
+        return self._schedules[-1]
+
+    def reschedule(self, row: Int) -> None:
+        for schedule in self._schedules:
+            schedule.follow(row)
+
+    def reserve(self, values: Row, rows: Int | int = 1) -> None:
+        super().reserve(values, rows)
+        for schedule in self._schedules:
+            schedule.reserve(self.top.value + rows)
+
+    def put(self, values: Row, missed: Probe | None = None) -> Int:
+        self.reschedule(row := super().put(values, missed))
+        return row
+
+    def remove(self, row: Int) -> None:
+        self.at(row)["state"] = VACANT
+        self.reschedule(row)
+        super().remove(row)

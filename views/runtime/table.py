@@ -1,32 +1,31 @@
 """Keyed rows that an event can change and take back.
 
 A row's before-image is saved when a round first touches it. That one list gives the changes to pass on, the rows to
-check, and the undo. A row that is vacated keeps its place in the indexes until the event is over, so undoing
-is only copying the images back.
+check, and the undo. A row that is vacated keeps its number and its key until the event is over, so undoing
+is little more than copying the images back.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 from postline.views.plan.types import Column
 from postline.views.runtime.buffer import Arena, Buffer
-from postline.views.runtime.datum import Datum, Row
+from postline.views.runtime.datum import Row
 from postline.views.runtime.hash_index import Probe
 from postline.views.runtime.layout import Record
 from postline.views.runtime.ordering import Ordering, Sort
-from postline.views.runtime.rows import VACANT, KeyedRows
-from postline.views.runtime.schedule import Schedule
+from postline.views.runtime.rows import VACANT
+from postline.views.runtime.schedule import ScheduledRows
 from postline.views.runtime.spool import Spool
 from postline.views.staging import Int, Var, block, count, routine, when
 
 
-class Table(KeyedRows):
+class Table(ScheduledRows):
     def __init__(self, arena: Arena, columns: Sequence[Column], key: Sequence[int]) -> None:
         # A row's `twin` is its image's place in the list, and an image's is its row. Only a pair that agrees counts.
         super().__init__(arena, columns, key, twin=32)
         self.images = Spool(arena, self.layout, self.heap)
         self.orderings: dict[Hashable, Ordering] = {}
-        self._schedules: list[Schedule] = []
         self._marks: list[Buffer] = []
 
     def add_marks(self) -> Buffer:
@@ -40,22 +39,10 @@ class Table(KeyedRows):
             self.orderings[signature] = Ordering(self, group_key, sorts)
         return self.orderings[signature]
 
-    def add_schedule(self, due_of: Callable[[Record], tuple[Datum, Int]]) -> Schedule:
-        self._schedules.append(Schedule(self, due_of))
-        return self._schedules[-1]
-
-    def put(self, values: Row, missed: Probe | None = None) -> Int:
-        row = super().put(values, missed)
-        for schedule in self._schedules:
-            schedule.follow(row)
-        return row
-
     def reserve(self, values: Row, rows: Int | int = 1) -> None:
         super().reserve(values, rows)
         for ordering in self.orderings.values():
             ordering.reserve(values)
-        for schedule in self._schedules:
-            schedule.reserve(self.top.value + rows)
         for marks in self._marks:
             marks.require(((self.top.value + rows) >> 3) + 8)
 
@@ -72,9 +59,6 @@ class Table(KeyedRows):
     def _remove(self, row: Int) -> None:
         for ordering in self.orderings.values():
             ordering.remove(row)
-        self.at(row)["state"] = VACANT
-        for schedule in self._schedules:
-            schedule.follow(row)
         super().remove(row)
 
     def obtain(self, key: Row) -> Record:
@@ -85,7 +69,22 @@ class Table(KeyedRows):
             self.images.reserve()
             self.reserve(key)
             row.value = self.add(key, probe)
+        self._reinstate(row.value)
         return self.touch(row.value)
+
+    def withdraw_vacated(self) -> None:
+        """Take the rows that this round has vacated out of the orderings, or each later walk would step over them."""
+        if self.orderings:
+            with count(self.images.count.value, start=self.images.start.value) as index:
+                row = self.images.at(index)["twin"]
+                with when(self.at(row)["state"] == VACANT):
+                    for ordering in self.orderings.values():
+                        ordering.withdraw(row)
+
+    def _reinstate(self, row: Int) -> None:
+        for ordering in self.orderings.values():
+            with when(ordering.is_withdrawn(row), likely=False):
+                ordering.insert(row)
 
     def touch(self, row: Int) -> Record:
         """Call before changing a row. May give FULL."""
@@ -115,8 +114,7 @@ class Table(KeyedRows):
             row = image["twin"]
             for marks in self._marks:
                 marks.span.set_bit(row)
-            for schedule in self._schedules:
-                schedule.follow(row)
+            self.reschedule(row)
             self._sweep(row)
         self.images.clear()
 
@@ -125,6 +123,7 @@ class Table(KeyedRows):
         with count(-1, start=self.images.count.value - 1, step=-1) as index:
             image = self.images.at(index)
             self.at(image["twin"]).span.write(0, image.span)
+            self._reinstate(image["twin"])
         with self.images.each_of_event() as image:
             self._sweep(image["twin"])
         self.images.clear()
