@@ -39,13 +39,16 @@ def load(folder: Path, environment: Mapping[str, str]) -> Configuration:
 
 
 def load_program(folder: Path) -> Program:
-    """Compile the folder's `*.sql`, in name order. Raises ProgramError or UserError."""
+    """Compile the folder's `*.sql`, in name order, and what they load from `modules/`. Raises ProgramError or UserError."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. A program is a folder of *.sql files: `postline init` writes one.")
-    paths = sorted(path for path in folder.glob("*.sql") if path.is_file() and not path.name.startswith("."))
-    if not paths:
+    if not (sources := _sql_files(folder)):
         raise UserError(f"{folder} holds no *.sql file. `postline init {folder}` writes a small program.")
-    return compile_program({str(path): _read(path) for path in paths})
+    return compile_program(sources, _sql_files(folder / "modules"))
+
+
+def _sql_files(folder: Path) -> dict[str, str]:
+    return {str(path): _read(path) for path in sorted(folder.glob("[!.]*.sql")) if path.is_file()}
 
 
 def _read(path: Path) -> str:

@@ -77,7 +77,8 @@ def _identity(path: Path, program: Program) -> _Identity:
     if not file.exists():
         if any(path.glob("log/*")) or any(path.glob("snapshots/*")):
             raise Damaged(file, "it is missing, though the folder holds a log")
-        sources = {Path(name).name: text for name, text in program.sources}
+        home = Path(program.sources[0][0]).parent  # Modules come after the program's own files.
+        sources = {str(Path(name).relative_to(home)): text for name, text in program.sources}
         _write_identity(path, _Identity(FORMAT, os.urandom(16).hex(), 0, program.fingerprint, sources))
     content = file.read_bytes()
     try:

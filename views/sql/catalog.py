@@ -34,6 +34,7 @@ class Catalog:
         return frozenset().union(*(self.origins[select.source] for select in element.selects))
 
     def find(self, name: Name) -> Element:
+        name = name.span.source.full_name(name)
         if name.folded in self.elements:
             return self.elements[name.folded]
         if name.folded in self.spellings or name.folded in self.doubtful or not self.is_complete:

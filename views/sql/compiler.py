@@ -11,6 +11,9 @@ from postline.views.sql.catalog import Catalog
 from postline.views.sql.checks import StaleReads, plan_check
 from postline.views.sql.elements import plan_declaration, plan_view
 from postline.views.sql.limits import NAME_LENGTH_MAX, PROGRAM_CHARACTERS_MAX, STATEMENTS_MAX
+from postline.views.sql.modules.bindings import bind, redirected
+from postline.views.sql.modules.instance import Binding, full_names
+from postline.views.sql.modules.loading import Loader
 from postline.views.sql.options import apply_options
 from postline.views.sql.rules import Rules
 from postline.views.sql.selects import names_read
@@ -22,24 +25,32 @@ from postline.views.sql.statements import (
     Statement,
     Unreadable,
     View,
-    read_statement,
     split_statements,
 )
 
 # A name is used as it is in file names, URLs, Redis keys and metrics.
 _SAFE_NAME = re.compile(rf"[A-Za-z][A-Za-z0-9_]{{0,{NAME_LENGTH_MAX - 1}}}")
 _RESERVED_NAMES = ("rejects", "parked")
+_Definition = Declaration | View | Binding
 
 
-def compile_program(sources: Mapping[str, str]) -> Program:
-    """Compile files, given by name, or raise ProgramError with every fault. Files are read in order of name."""
+def compile_program(sources: Mapping[str, str], modules: Mapping[str, str] | None = None) -> Program:
+    """Compile files, given by name, or raise ProgramError with every fault. Files are read in order of name.
+
+    `modules` are the files that can be loaded, each by its name less the folder and `.sql`.
+    """
     texts = tuple(sorted(sources.items()))
     faults = Faults()
     catalog = Catalog(faults)
     spans = _split_files(texts, catalog)
-    statements = [read_statement(span, faults) for span in spans]
+    loader = Loader(modules or {}, catalog, sum(len(text) for _, text in texts))
+    statements = loader.read(spans)
+    spans, texts = [*spans, *loader.spans], (*texts, *sorted(loader.sources.items()))
     for definition in _in_dataflow_order(_definitions(statements, catalog), faults):
         with faults.recovering():
+            if isinstance(definition, Binding):
+                bind(definition, catalog)
+                continue
             if isinstance(definition, View):
                 element = plan_view(definition, catalog)
             else:
@@ -49,7 +60,7 @@ def compile_program(sources: Mapping[str, str]) -> Program:
     for statement in statements:
         if isinstance(statement, Insert):
             with faults.recovering():
-                rules.add(statement)
+                rules.add(redirected(statement))
     checks = _plan_checks(statements, catalog, rules)
     faults.raise_if_any()
     return Program(tuple(catalog.elements.values()), tuple(rules.all), checks, texts, _fingerprint(spans, catalog))
@@ -75,14 +86,15 @@ def _split_files(texts: tuple[tuple[str, str], ...], catalog: Catalog) -> list[S
     return spans
 
 
-def _definitions(statements: list[Statement], catalog: Catalog) -> dict[str, Declaration | View]:
-    definitions: dict[str, Declaration | View] = {}
+def _definitions(statements: list[Statement | Binding], catalog: Catalog) -> dict[str, _Definition]:
+    definitions: dict[str, _Definition] = {}
     for statement in statements:
         if isinstance(statement, Unreadable):
             catalog.doubtful.update(statement.names)
-        elif isinstance(statement, Declaration | View):
+        elif isinstance(statement, _Definition):
             name = statement.name
-            if name.folded in _RESERVED_NAMES and statement.access is not Access.LOCAL:
+            is_readable = not isinstance(statement, Binding) and statement.access is not Access.LOCAL
+            if name.folded in _RESERVED_NAMES and is_readable:
                 catalog.faults.add(name.span, f"The name {name} is kept for events that did not post. Choose another.")
             if _claim(name, catalog.spellings, catalog.faults):
                 definitions[name.folded] = statement
@@ -102,11 +114,14 @@ def _claim(name: Name, taken: dict[str, str], faults: Faults) -> bool:
     return True
 
 
-def _in_dataflow_order(definitions: dict[str, Declaration | View], faults: Faults) -> Iterator[Declaration | View]:
+def _in_dataflow_order(definitions: dict[str, _Definition], faults: Faults) -> Iterator[_Definition]:
     """As written, except that a view waits for what it reads."""
     yield from (definition for definition in definitions.values() if isinstance(definition, Declaration))
-    views = {name: definition for name, definition in definitions.items() if isinstance(definition, View)}
-    unread = {name: iter(names_read(view.query)) for name, view in views.items()}
+    views = {name: definition for name, definition in definitions.items() if not isinstance(definition, Declaration)}
+    unread = {
+        name: full_names(names_read(view.query) if isinstance(view, View) else [view.target])
+        for name, view in views.items()
+    }
     for start in views:
         path = [start] if start in unread else []
         while path:
@@ -123,7 +138,7 @@ def _in_dataflow_order(definitions: dict[str, Declaration | View], faults: Fault
                 path.append(read.folded)
 
 
-def _plan_checks(statements: list[Statement], catalog: Catalog, rules: Rules) -> tuple[Check, ...]:
+def _plan_checks(statements: list[Statement | Binding], catalog: Catalog, rules: Rules) -> tuple[Check, ...]:
     stale_reads = StaleReads(catalog, rules)
     names: dict[str, str] = {}
     checks = []

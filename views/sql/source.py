@@ -39,6 +39,10 @@ class Source:
         raw = self.raw(token)
         return raw if raw.endswith(("'", '"', "$")) else " ".join(raw.upper().split())
 
+    def full_name(self, name: "Name") -> "Name":
+        """What the whole program calls an element that is named so here. It differs only in a module."""
+        return name
+
     def fault(self, offset: int, length: int, message: str) -> Fault:
         start = self.text.rfind("\n", 0, offset) + 1
         text_of_line = self.text[start:].partition("\n")[0].rstrip("\r")

@@ -117,9 +117,11 @@ def split_statements(source: Source, faults: Faults) -> Iterator[Span]:
 
 
 def _starts_statement(source: Source, index: int) -> bool:
-    if source.tokens[index].token_type not in (TokenType.CREATE, TokenType.INSERT):
+    if source.tokens[index].text.upper() not in ("CREATE", "INSERT", "LOAD", "DECLARE"):
         return False
     words = Span(source, index, index + 1).words
+    if words[0] not in ("CREATE", "INSERT"):
+        return words in (["LOAD", "MODULE"], ["DECLARE", "PARAMETER"])
     return words[-1] in ("INTO", "INPUT", "LOCAL", "OUTPUT", "STREAM", "WINDOW", "VIEW", "CHECK")
 
 
