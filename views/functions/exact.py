@@ -19,6 +19,8 @@ class Rounding(Enum):
     HALF_AWAY = auto()
     HALF_EVEN = auto()
     DOWN = auto()  # Towards zero.
+    FLOOR = auto()
+    CEILING = auto()
 
 
 def _bits_for(bound: int) -> int:
@@ -110,6 +112,13 @@ class Exact:
         signed = select(bottom.value < 0, negated.value, top.value.signed(negated.value.bits))
         return Exact(Whole(signed, top.bound), 0, abs(bottom))
 
+    def __mod__(self, other: Exact) -> Exact:
+        """It has the sign of the dividend, and means nothing if the divisor is zero."""
+        top, bottom = self._over_one_denominator(other)
+        rest = abs(top).divided(abs(bottom))[1]
+        signed = Whole(select(top.value < 0, -rest.value, rest.value), rest.bound)
+        return Exact(signed, max(self.scale, other.scale), self.denominator * other.denominator)
+
     def __neg__(self) -> Exact:
         return replace(self, numerator=-self.numerator)
 
@@ -179,8 +188,11 @@ def _rounded_quotient(dividend: Int, divisor: Int, rounding: Rounding) -> Int:
     divisor = divisor.max(1)  # That of a NULL can be anything.
     quotient, remainder = abs(dividend).divided(divisor)
     rest = divisor - remainder
-    tie_goes_up = quotient & 1 == 1 if rounding is Rounding.HALF_EVEN else TRUE
-    if rounding is not Rounding.DOWN:
+    if rounding in (Rounding.FLOOR, Rounding.CEILING):
+        is_outwards = dividend < 0 if rounding is Rounding.FLOOR else dividend > 0
+        quotient += (is_outwards & (remainder != 0)).as_int(quotient.bits)
+    elif rounding is not Rounding.DOWN:
+        tie_goes_up = quotient & 1 == 1 if rounding is Rounding.HALF_EVEN else TRUE
         quotient += ((remainder > rest) | (remainder == rest) & tie_goes_up).as_int(quotient.bits)
     return select(dividend < 0, -quotient, quotient)
 

@@ -3,6 +3,7 @@
 Digits are made eight at a time, in one word. The work is in shared functions, so that a use costs little to compile.
 """
 
+from postline.views.functions.calendar import civil
 from postline.views.plan.types import DIGITS_IN_64_BITS, MICROS_PER_DAY, Kind
 from postline.views.runtime.datum import Datum
 from postline.views.staging import Bool, Int, Span, Var, count, either, loop, select, shared, when
@@ -134,13 +135,8 @@ def _pairs(numbers: Int) -> Int:
 
 @shared
 def _date(days: Int, out: Span) -> Int:
-    # Years run from March here, which puts the leap day last. In quarter days, centuries and years are then even.
-    century, quarters = ((days + 719_468) * 4 + 3).divided(146_097)
-    year_of_century, quarters = (quarters | 3).divided(1_461)
-    months, fifths = ((quarters >> 2) * 5 + 2).divided(153)
-    next_year = (months >= 10).as_int()
-    century, year = (century * 100 + year_of_century + next_year).divided(100)
-    month, day = months + 3 - 12 * next_year, fifths.divided(5)[0] + 1
+    full_year, month, day = civil(days)
+    century, year = full_year.divided(100)
     digits = _pairs(century | year << 16 | month << 32 | day << 48) | _ZEROS
     out.store(0, digits & 0xFFFF_FFFF | (digits >> 32 & 0xFFFF) << 40 | _word(b"\0\0\0\0-\0\0-"))
     out.store(8, (digits >> 48).unsigned(16))

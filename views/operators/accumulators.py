@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from postline.views.functions.evaluator import Evaluator, is_finite
+from postline.views.functions.evaluator import Evaluator
 from postline.views.functions.exact import Exact, Whole
+from postline.views.functions.numbers import is_finite
 from postline.views.functions.site import Site
 from postline.views.plan.expressions import Expression
 from postline.views.plan.selects import Aggregate, AggregateFunction

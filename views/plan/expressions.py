@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from postline.views.plan.types import Type
+from postline.views.plan.types import Kind, Type
+
+LOCAL_TIME = Type(Kind.TIMESTAMP, precision=1)  # What a wall clock shows in some zone. No column holds one.
 
 
 class Function(Enum):
@@ -18,11 +20,23 @@ class Function(Enum):
     SUBTRACT = auto()
     MULTIPLY = auto()
     DIVIDE = auto()  # A QUOTIENT, or a DOUBLE.
+    MODULO = auto()  # With the sign of the dividend.
+    POWER = auto()  # Of DOUBLEs, or (exact base, literal exponent that is positive).
     NEGATE = auto()
     ABS = auto()
     ROUND = auto()  # (value, literal places), halves away from zero. Places may be negative.
     ROUND_EVEN = auto()
-    CAST = auto()  # Between numbers, rounding as ROUND does, and between DATE and TIMESTAMP, in UTC.
+    FLOOR = auto()  # These three take places too.
+    CEIL = auto()
+    TRUNC = auto()
+    SIGN = auto()
+    SQRT = auto()
+    LN = auto()
+    LOG10 = auto()
+    EXP = auto()
+    CAST = auto()  # Numbers round as ROUND does, and times are in UTC.
+    TRY_CAST = auto()  # NULL where the CAST itself would fail.
+    TRY = auto()  # Its argument, or NULL if any part of that fails.
     EQUAL = auto()
     NOT_EQUAL = auto()
     LESS = auto()
@@ -35,6 +49,54 @@ class Function(Enum):
     IS_NULL = auto()
     COALESCE = auto()  # Lazy. Each argument has the call's type.
     CASE = auto()  # Lazy: (condition, result, ..., otherwise). Each result has the call's type.
+    GREATEST = auto()  # Of the arguments that are not NULL. Each has the call's type.
+    LEAST = auto()
+
+    # A time is a DATE, a TIMESTAMP or a LOCAL_TIME. Months, microseconds, origins, parts and zones are literals.
+    SHIFT = auto()  # (time, count, months, microseconds): the time plus `count` such intervals.
+    BUCKET = auto()  # (time, months, microseconds, origin): the start of its bucket. One of the two widths is 0.
+    BOUNDARIES = auto()  # (start, end, months, microseconds): how many buckets of that width begin in between.
+    DATE_PART = auto()  # (time, the name of a Part)
+    MAKE_DATE = auto()
+    TO_LOCAL = auto()  # (instant, zone)
+    TO_INSTANT = auto()  # (local time, zone)
+
+    # Positions and lengths count code points.
+    CONCAT = auto()
+    LENGTH = auto()
+    UPPER = auto()
+    LOWER = auto()
+    LTRIM = auto()  # (text, characters)
+    RTRIM = auto()
+    SUBSTRING = auto()  # (text, start, length)
+    LEFT = auto()
+    RIGHT = auto()
+    LPAD = auto()
+    RPAD = auto()
+    REPLACE = auto()
+    SPLIT_PART = auto()
+    STRPOS = auto()
+    CONTAINS = auto()
+    STARTS_WITH = auto()
+    ENDS_WITH = auto()
+    LIKE = auto()  # (text, pattern, literal byte that escapes, or -1)
+
+
+class Part(Enum):
+    YEAR = auto()
+    QUARTER = auto()
+    MONTH = auto()
+    DAY = auto()
+    DOY = auto()
+    DOW = auto()  # Sunday is 0.
+    ISODOW = auto()  # Sunday is 7.
+    WEEK = auto()
+    ISOYEAR = auto()
+    HOUR = auto()
+    MINUTE = auto()
+    SECOND = auto()
+    MILLISECOND = auto()  # Of the minute, as is the next.
+    MICROSECOND = auto()
 
 
 @dataclass(frozen=True)

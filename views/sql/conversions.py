@@ -7,7 +7,7 @@ quotient, which has 12 places once it leaves its expression.
 from collections.abc import Sequence
 from fractions import Fraction
 
-from postline.views.plan.expressions import Call, Expression, Function, Literal
+from postline.views.plan.expressions import LOCAL_TIME, Call, Expression, Function, Literal
 from postline.views.plan.types import (
     BIGINT,
     DATE,
@@ -29,7 +29,15 @@ UNKNOWN = Type(Kind.QUOTIENT, precision=-1)  # The type of whatever has a fault.
 FAULTY = Literal(None, UNKNOWN)
 NULL = Literal(None, BIGINT)  # The bare keyword, known by identity: it takes the type of whatever it meets.
 TIMES = (DATE, TIMESTAMP)
-LOCAL_TIME = Type(Kind.TIMESTAMP, precision=1)  # What a wall clock shows in some zone. No column holds one.
+_KEEP_ZONE = (
+    Function.SHIFT,
+    Function.BUCKET,
+    Function.CAST,
+    Function.CASE,
+    Function.COALESCE,
+    Function.GREATEST,
+    Function.LEAST,
+)
 
 
 def is_faulty(*values: Expression) -> bool:
@@ -41,7 +49,21 @@ def is_number(value_type: Type) -> bool:
 
 
 def describe(value_type: Type) -> str:
-    return "a quotient" if value_type == QUOTIENT else str(value_type)
+    return {QUOTIENT: "a quotient", LOCAL_TIME: "a local time"}.get(value_type, str(value_type))
+
+
+def is_time(value_type: Type) -> bool:
+    return value_type in (*TIMES, LOCAL_TIME)
+
+
+def is_zoneless(value: Expression) -> bool:
+    """Whether it is a local time, a date, or computed from those, and so names no instant until it is given a zone."""
+    if value.type in (DATE, LOCAL_TIME):
+        return True
+    if not isinstance(value, Call) or value.function not in _KEEP_ZONE:
+        return False
+    times = (each for each in value.arguments if is_time(each.type) and not isinstance(each, Literal))
+    return {is_zoneless(each) for each in times} == {True}
 
 
 def digits(value: Expression) -> int:
@@ -54,6 +76,12 @@ def digits(value: Expression) -> int:
 def common_type(values: Sequence[Expression]) -> Type:
     """The narrowest type that holds each of the values."""
     typed = [value for value in values if value is not NULL] or [NULL]
+    if any(value.type == LOCAL_TIME for value in typed):
+        for value in typed:
+            if not (is_zoneless(value) or (isinstance(value, Literal) and value.type in (TEXT, TIMESTAMP))):
+                cure = "Give both the same AT TIME ZONE." if value.type == TIMESTAMP else "EXTRACT a part of it."
+                raise Mistyped(f"A local time and {describe(value.type)} do not mix. {cure}")
+        return LOCAL_TIME
     if any(value.type in TIMES for value in typed):
         quoted = [str(value.value) for value in typed if _is_quoted(value) and isinstance(value, Literal)]
         types = {value.type for value in typed if not _is_quoted(value)}
@@ -114,6 +142,7 @@ def cast(value: Expression, target: Type, sql: str) -> Expression:
         or value.type == target
         or (is_number(value.type) and is_number(target))
         or (target in TIMES and (value.type in TIMES or _is_quoted(value)))
+        or (value.type, target) == (LOCAL_TIME, DATE)
     ):
         raise Mistyped(
             f"CAST from {describe(value.type)} to {target} is not supported. It converts between numbers, and between "
@@ -159,8 +188,9 @@ def _convert_literal(literal: Literal, target: Type) -> Literal | None:
         return Literal(None, target)
     if isinstance(value, str):
         return moment(value, target)
-    if literal.type in TIMES:
-        return Literal(value * MICROS_PER_DAY if target == TIMESTAMP else value // MICROS_PER_DAY, target)
+    if is_time(literal.type):
+        micros = value * MICROS_PER_DAY if literal.type == DATE else value
+        return Literal(micros // MICROS_PER_DAY if target == DATE else micros, target)
     if literal.type == DOUBLE or target == QUOTIENT:
         return None
     exact = Fraction(value) / 10**literal.type.scale

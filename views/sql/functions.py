@@ -8,7 +8,8 @@ from sqlglot import exp
 from postline.views.faults import did_you_mean
 from postline.views.plan.expressions import Expression, Function
 from postline.views.plan.selects import AggregateFunction
-from postline.views.sql import operations
+from postline.views.sql import operations, times
+from postline.views.sql.intervals import is_interval, read_interval
 from postline.views.sql.limits import EXPRESSION_SIZE_MAX
 from postline.views.sql.parser import span_of
 from postline.views.sql.source import Name, Refusal
@@ -34,6 +35,7 @@ _SCALARS = {
     "IF": Scalar(
         "IF(condition, x, y)", 3, 3, lambda values, sql: operations.case([(values[0], values[1])], values[2], sql)
     ),
+    "DATE_TRUNC": Scalar("DATE_TRUNC('month', time)", 2, 2, times.date_trunc),
 }
 _CURES = {
     "AVG": "Use SUM(x) / COUNT(x).",
@@ -57,6 +59,10 @@ def scalar_named(name: Name) -> Scalar:
 
 
 def call_scalar(name: Name, node: exp.Expr, bind: Callable[..., list[Expression]], sql: str) -> Expression:
+    if name.folded == "time_bucket" and len(node.expressions) in (2, 3):
+        width, time, *rest = node.expressions
+        anchor = None if not rest else read_interval(rest[0]) if is_interval(rest[0]) else bind(rest[0])[0]
+        return times.time_bucket(read_interval(width), bind(time)[0], anchor, sql)
     scalar = scalar_named(name)
     if not scalar.arguments_min <= len(node.expressions) <= scalar.arguments_max:
         raise Refusal(span_of(node), f"This call has the wrong number of arguments. Write {scalar.usage}.")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from postline.views.plan.expressions import Call, Expression, Function, Literal
 from postline.views.plan.types import BIGINT, BOOLEAN, DIGITS_MAX, DOUBLE, HUGEINT, QUOTIENT, Kind, Type, decimal
-from postline.views.sql.conversions import NULL, TIMES, common_type, convert, describe, digits, is_number
+from postline.views.sql.conversions import NULL, TIMES, common_type, convert, describe, digits, is_number, is_time
 from postline.views.sql.literals import Mistyped, integer
 
 TRUE, FALSE = Literal(True, BOOLEAN), Literal(False, BOOLEAN)
@@ -30,21 +30,29 @@ def arithmetic(function: Function, left: Expression, right: Expression, sql: str
             raise Mistyped(f"This product would have {scale} places, and the limit is {DIGITS_MAX}. ROUND a factor.")
         result = _decimal(digits(left) + digits(right) - scale, scale)
     else:
-        whole = max(digits(value) - value.type.scale for value in (left, right))
-        result = _decimal(whole + 1, max(left.type.scale, right.type.scale))
-    return _call(function, (left, right), result, sql)
+        whole_digits = max(digits(value) - value.type.scale for value in (left, right))
+        result = _decimal(whole_digits + 1, max(left.type.scale, right.type.scale))
+    return call(function, (left, right), result, sql)
+
+
+def divide_whole(left: Expression, right: Expression, sql: str) -> Expression:
+    """`//`, which drops the fraction of integers and is `/` for other numbers."""
+    quotient = arithmetic(Function.DIVIDE, left, right, sql)
+    if not {left.type, right.type} <= {BIGINT, HUGEINT}:
+        return quotient
+    return call(Function.TRUNC, (quotient, integer(0)), left.type, sql)
 
 
 def negate(value: Expression, sql: str) -> Expression:
     require_number(value)
     if isinstance(value, Literal) and isinstance(value.value, int | float):
         return integer(-int(value.value)) if value.type.kind is Kind.INTEGER else Literal(-value.value, value.type)
-    return _call(Function.NEGATE, (value,), value.type, sql)
+    return call(Function.NEGATE, (value,), value.type, sql)
 
 
 def absolute(value: Expression, sql: str) -> Expression:
     require_number(value)
-    return _call(Function.ABS, (value,), value.type, sql)
+    return call(Function.ABS, (value,), value.type, sql)
 
 
 def rounded(function: Function, arguments: Sequence[Expression], sql: str) -> Expression:
@@ -60,7 +68,7 @@ def rounded(function: Function, arguments: Sequence[Expression], sql: str) -> Ex
         return value
     elif value.type.kind is Kind.DECIMAL:
         result = _decimal(value.type.precision - value.type.scale + 1, max(count, 0))  # 9.99 carries to 10.0.
-    return _call(function, (value, places), result, sql)
+    return call(function, (value, places), result, sql)
 
 
 def compare(function: Function, left: Expression, right: Expression, sql: str) -> Expression:
@@ -68,7 +76,7 @@ def compare(function: Function, left: Expression, right: Expression, sql: str) -
     if not mix_freely:
         common = common_type((left, right))
         left, right = convert(left, common), convert(right, common)
-    return _call(function, (left, right), BOOLEAN, sql)
+    return call(function, (left, right), BOOLEAN, sql)
 
 
 def logic(function: Function, terms: Sequence[Expression]) -> Expression:
@@ -76,7 +84,7 @@ def logic(function: Function, terms: Sequence[Expression]) -> Expression:
     conditions = tuple(map(condition, terms))
     if len(conditions) == 1 and function is not Function.NOT:
         return conditions[0]
-    return _call(function, conditions, BOOLEAN)
+    return call(function, conditions, BOOLEAN)
 
 
 def inverse(value: Expression) -> Expression:
@@ -125,15 +133,28 @@ def condition(value: Expression) -> Expression:
 
 
 def require_number(value: Expression) -> None:
-    if value.type in TIMES:
-        raise Mistyped(f"Arithmetic on a {value.type} is not supported. Send the result as a field of the record.")
+    if is_time(value.type):
+        raise Mistyped(f"This needs a number, not a {value.type}. Add an INTERVAL, or use date_diff or EXTRACT.")
     if not is_number(value.type):
         raise Mistyped(f"This needs a number, not {value.type}. Declare the column as a number, or use CASE.")
+
+
+def whole(value: Expression) -> Expression:
+    """A count or a position."""
+    if not value.type.is_exact or value.type.scale or value.type == QUOTIENT:
+        raise Mistyped(f"This needs a whole number, not {describe(value.type)}. CAST it to BIGINT.")
+    return convert(value, BIGINT)
+
+
+def quoted_text(value: Expression, what: str, example: str) -> str:
+    if not isinstance(value, Literal) or not isinstance(value.value, str):
+        raise Mistyped(f"Write the {what} as quoted text, such as '{example}'.")
+    return value.value
 
 
 def _decimal(whole_digits: int, scale: int) -> Type:
     return decimal(min(DIGITS_MAX, whole_digits + scale), scale)
 
 
-def _call(function: Function, arguments: tuple[Expression, ...], result: Type, sql: str = "") -> Call:
+def call(function: Function, arguments: tuple[Expression, ...], result: Type, sql: str = "") -> Call:
     return Call(function, arguments, result, any(argument.nullable for argument in arguments), sql)
