@@ -18,10 +18,10 @@ import pyarrow.csv
 from postline.adapters.arrivals import Decoded
 from postline.adapters.formats.blocks import Chunk, FileError, blocks
 from postline.adapters.formats.cells import Headings
-from postline.adapters.formats.convert import Converter
 from postline.adapters.formats.csv_header import Header, find_header
 from postline.adapters.formats.csv_spellings import Spellings
 from postline.adapters.formats.fields import RECORD_BYTES_MAX, Refusal, slot_names
+from postline.adapters.formats.json_records import converter_of
 from postline.adapters.formats.lines import split_lines
 from postline.views.events import Code
 from postline.views.plan.program import Element
@@ -47,7 +47,7 @@ def read_csv(
         return
     lines = block.splitlines(keepends=True)
     header = find_header(lines, slot_names(element))
-    headings, converter = Headings(element, header.headings), Converter(element)
+    headings, converter = Headings(element, header.headings), converter_of(element)
     spellings = Spellings(element.columns, header.separator, decimal_mark, date_order)
     if header.line > 1:
         notes.append(f"the header is line {header.line}, and what is above it was skipped")

@@ -5,7 +5,8 @@ field's text lies and what form it has. The text is valid UTF-8, and stays where
 rewritten.
 """
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Callable, Collection, Iterable, Sequence
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ OP_FIELD = "_op"
 
 _FORM_BITS, _LENGTH_BITS = 3, 26
 FORM_MASK = (1 << _FORM_BITS) - 1
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
 Word = TypeVar("Word", int, Int)
 
 
@@ -30,7 +32,7 @@ class Form(IntEnum):
     NULL = 1
     SCALAR = 2
     ESCAPED = 3  # A JSON string that is still to be rewritten.
-    OTHER = 4  # What no column can hold, such as a list. The text describes it.
+    OTHER = 4  # A list, an object or bytes. The text describes it, and for a column of lists it is the JSON.
     REFUSED = 5  # In the slot of `_op`: the whole record is.
 
 
@@ -81,11 +83,34 @@ def parsed_field(value: object) -> tuple[Form, bytes]:
     raise Refusal.too_deep()
 
 
+Spell = Callable[[object], tuple[Form, bytes]]
+
+
+def _as_json(value: object, spell: Spell, depth: int = 0) -> str:
+    """A parsed list of objects as JSON in which each field's value is a string or null, or else fits no field."""
+    if type(value) is list and depth == 0:
+        return f"[{','.join(_as_json(item, spell, 1) for item in value)}]"
+    if type(value) is tuple and depth == 1:
+        members = (f"{_quoted(str(name))}:{_as_json(each, spell, 2)}" for name, each in value)
+        return f"{{{','.join(members)}}}"
+    form, text = spell(value)
+    return (
+        "null"
+        if form is Form.NULL
+        else _quoted(text.decode())
+        if form is Form.SCALAR
+        else f"[{_quoted(text.decode())}]"
+    )
+
+
 class Fields:
     """Whoever finds the fields fills in `words`, slot after slot, and keeps the two counts."""
 
-    def __init__(self, names: Sequence[str], rows: int, data: pa.Buffer | None = None) -> None:
-        self.names, self.rows, self.data = names, rows, data
+    def __init__(
+        self, names: Sequence[str], rows: int, data: pa.Buffer | None = None, lists: Collection[str] = ()
+    ) -> None:
+        """`lists` names the columns of lists, in lower case."""
+        self.names, self.rows, self.data, self._lists = names, rows, data, lists
         self.words = pa.allocate_buffer(8 * rows * len(names))
         self.rewritten = bytearray()  # Its offsets follow on from those of `data`.
         self.text_bytes = 0  # No less than the length of all the fields together.
@@ -124,6 +149,16 @@ class Fields:
             else:
                 self.put(slot, row, form, text)
         self.ignored += ignored
+
+    def put_parsed(self, row: int, members: Sequence[tuple[object, object]], spell: Spell) -> None:
+        """Replace a record with the (name, value) that a library found. `spell` is like `parsed_field`."""
+        spelled = [(str(name), *spell(value)) for name, value in members]
+        for index, (name, value) in enumerate(members if self._lists else ()):
+            if type(value) is list and str(name).lower() in self._lists:
+                spelled[index] = str(name), Form.OTHER, (text := _as_json(value, spell).encode())
+                if len(text) >> _LENGTH_BITS:
+                    raise Refusal.too_long()
+        self.put_record(row, spelled)
 
     @cached_property
     def _slots(self) -> dict[str, int]:

@@ -13,10 +13,12 @@ import pyarrow as pa
 from postline.adapters.arrivals import Decoded, Messages
 from postline.adapters.formats.convert import Converter
 from postline.adapters.formats.fields import FORM_MASK, Fields, Form, Refusal, field_extent, parsed_field, slot_names
+from postline.adapters.formats.lists import ListConverter
 from postline.adapters.formats.reasons import shown
 from postline.adapters.formats.scanner import DECLINED, SCAN, TOTALS, Doubt, name_table
 from postline.views.events import Code
 from postline.views.plan.program import Element
+from postline.views.plan.types import Kind
 
 _validate = msgspec.json.Decoder(msgspec.Raw).decode
 _unescape = msgspec.json.Decoder(str).decode
@@ -26,11 +28,17 @@ _members = json.JSONDecoder(object_pairs_hook=tuple, parse_float=str, parse_int=
 _ESCAPED, _SCALAR, _NESTED, _UNPLACED = int(Form.ESCAPED), int(Form.SCALAR), int(Doubt.NESTED), int(Doubt.UNPLACED)
 
 
+def converter_of(element: Element) -> Converter:
+    has_lists = any(column.type.kind is Kind.LIST for column in element.columns)
+    return ListConverter(element, JsonDecoder) if has_lists else Converter(element)
+
+
 class JsonDecoder:
     def __init__(self, element: Element) -> None:
         self._names = slot_names(element)
         self._name_table = pa.py_buffer(name_table(self._names))
-        self.converter = Converter(element)
+        self._lists = frozenset(column.name.lower() for column in element.columns if column.type.kind is Kind.LIST)
+        self.converter = converter_of(element)
         SCAN.compile()
 
     def decode(self, messages: Messages) -> Decoded:
@@ -38,7 +46,7 @@ class JsonDecoder:
 
     def find_fields(self, messages: Messages) -> Fields:
         rows = len(messages)
-        fields = Fields(self._names, rows, messages.data)
+        fields = Fields(self._names, rows, messages.data, self._lists)
         starts, ends = _bounds(messages.starts), _bounds(messages.ends)
         notes = pa.allocate_buffer(TOTALS.size + DECLINED.size * rows)
         declined = SCAN(messages.data, rows, self._name_table, starts, ends, fields.words, notes)
@@ -88,7 +96,7 @@ def _take_apart(fields: Fields, row: int, record: memoryview, doubts: int) -> No
     _validate(record)
     if not text.lstrip().startswith("{"):
         raise Refusal(Code.UNREADABLE, 'the record is not a JSON object: send one {"field": value, ...} a record')
-    fields.put_record(row, [(name, *parsed_field(value)) for name, value in _members(text)])
+    fields.put_parsed(row, _members(text), parsed_field)
 
 
 def _unreadable(record: memoryview, error: Exception) -> str:

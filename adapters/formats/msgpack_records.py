@@ -38,7 +38,7 @@ class MsgpackDecoder:
         for row, text in enumerate(texts):
             if text is _LEFT_OUT:
                 try:
-                    fields.put_record(row, [(str(name), *_field(value)) for name, value in _members(records[row])])
+                    fields.put_parsed(row, _members(records[row]), _field)
                 except Refusal as refusal:
                     fields.refuse(row, refusal)
         return self._json.converter.convert(fields)

@@ -75,7 +75,7 @@ class _Record:
 
     def next_mark(self) -> Int:
         """Steps over any whitespace, and the byte after it, which it returns."""
-        self.at.value = _skip_space(self._data, self.at.value, self._end) + 1
+        self.at.value = skip_space(self._data, self.at.value, self._end) + 1
         self.require(self.at.value <= self._end)
         return self._data.byte(self.at.value - 1)
 
@@ -91,7 +91,7 @@ class _Record:
         escaped = self._rest_of_string()
         slot = _find_name(self._data.part(start, self.at.value - 1 - start), names)
         self.require(self.next_mark() == ord(":"))
-        self.at.value = _skip_space(self._data, self.at.value, self._end)
+        self.at.value = skip_space(self._data, self.at.value, self._end)
         return slot.max(_UNDECLARED), ~escaped & (slot >= _UNDECLARED)
 
     def value(self) -> tuple[Int, Int, Int]:
@@ -117,7 +117,7 @@ class _Record:
                     self.at.value, form.value = start + len(word), Int.of(word_form)
                     found.leave()
             self.require(first | 0x20 == ord("{"))  # Or a square bracket.
-            self.at.value, form.value = _skip_nested(self._data, start, self._end), Int.of(Form.OTHER)
+            self.at.value, form.value = skip_nested(self._data, start, self._end), Int.of(Form.OTHER)
             self._doubts.value |= select(self.at.value < 0, Int.of(Doubt.TOO_DEEP), Int.of(Doubt.NESTED))
         self.require(self.at.value.below(self._end))
         return form.value, start + quotes.value, self.at.value - start - 2 * quotes.value
@@ -185,7 +185,7 @@ def _scan(arguments: Arguments) -> Int:
                     record.at.value = end
                     members.leave()
                 with when(record.at.value != end, likely=False):
-                    record.require(_skip_space(data, record.at.value, end) == end)
+                    record.require(skip_space(data, record.at.value, end) == end)
                 judged.leave(doubts.value != 0, likely=False)
                 all_ignored.value += ignored.value
                 taken.leave()
@@ -220,7 +220,7 @@ def _lead(record: _Record, place: Int, names: Span, memories: Span, members: Blo
 
 
 @routine
-def _skip_space(data: Span, start: Int, end: Int) -> Int:
+def skip_space(data: Span, start: Int, end: Int) -> Int:
     with count(end, start=start) as at:
         byte = data.byte(at)
         with when(~any_of(byte == space for space in b" \t\r\n")):
@@ -279,7 +279,7 @@ def _character_bytes(ahead: Int) -> Int:
 
 
 @routine
-def _skip_nested(data: Span, start: Int, end: Int) -> Int:
+def skip_nested(data: Span, start: Int, end: Int) -> Int:
     """The place after the matching bracket, or `end` if there is none, or -1 if it is too deep."""
     at, depth = Var(start), Var(Int.of(1))
     with loop() as text:
