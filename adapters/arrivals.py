@@ -1,6 +1,6 @@
 """Records on their way in: as bytes, then decoded, then gathered for one pass."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -44,6 +44,8 @@ class Part:
     decoded: Decoded
     originals: Callable[[pa.Array], pa.Array]  # Binary: each record as it came.
     positions: Callable[[pa.Array], pa.Array]  # Text, such as "payments[1]@42" or "june.csv:17".
+    # Some partitions, and for each record the int32 index of its own. Without it there is one, named as the input is.
+    partitions: Callable[[], tuple[Sequence[str], pa.Array]] | None = None
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,9 @@ class Source(Protocol):
     def lag(self) -> Mapping[str, int]:
         """By input, the records known to wait at the other end."""
 
+    def behind(self) -> Mapping[str, str]:
+        """The partitions, named as in `Part.partitions`, that have records yet to be handed over, and their inputs."""
+
     async def close(self) -> None:
         """Let go of the connection, in any state. It never fails."""
 

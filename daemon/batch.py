@@ -6,7 +6,7 @@ the output streams. Each queue between them is bounded, so memory holds the prog
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -66,10 +66,12 @@ class Report:
     examples: list[str]  # The first few events that were rejected or are parked, with their reasons.
     rejects_file: str
     parked_file: str | None
+    generated_rejects: Mapping[str, int]  # As in Books.
+    values_nulled: int
 
     @property
     def is_clean(self) -> bool:
-        return not any(each.parked or each.rejected for each in self.inputs)
+        return not self.generated_rejects and not any(each.parked or each.rejected for each in self.inputs)
 
 
 def input_named(program: Program, name: str) -> Element:
@@ -112,14 +114,21 @@ def run_batch(
         books = Books(program, Engine(program, outputs=[element.name for element in outputs]))
         writers = {element.name: folder.create(element.name, element.visible_columns) for element in outputs}
         writes: deque[Future[None]] = deque()
-        for arrival, done in arrivals:
+
+        def post(arrival: Arrival, *, is_final: bool = False) -> None:
             read.update({name: part.decoded.records.num_rows for name, part in arrival.parts.items()})
-            for name, records in books.post(arrival, Time(time.time_ns() // 1000)).posting.streams.items():
+            entry = books.post(arrival, Time(time.time_ns() // 1000, is_final=is_final))
+            for name, records in entry.posting.streams.items():
                 rows[name] += records.num_rows
                 writes.append(writing.submit(writers[name].write, records))
+
+        for arrival, done in arrivals:
+            post(arrival)
             while len(writes) > _WRITES_BEHIND:
                 writes.popleft().result()
             advance(done)
+        if books.engine.has_clocks:
+            post(Arrival({}), is_final=True)
         for element in outputs:
             if element.is_window:
                 table = books.engine.rows(element.name)
@@ -139,6 +148,8 @@ def run_batch(
         examples=examples,
         rejects_file=str(folder.path_of(_REJECTS)),
         parked_file=str(folder.path_of(_PARKED)) if any_parked else None,
+        generated_rejects=books.generated_rejects,
+        values_nulled=books.engine.values_nulled,
     )
 
 

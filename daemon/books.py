@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _NO_ANSWERS = ANSWERS.empty_table()
 _NO_EVIDENCE = EVIDENCE.empty_table()
 _VERDICT = ["event", "input", "row", "outcome", "code", "repeat"]  # A reason's wording may differ between releases.
+_GENERATED_VERDICT = ["event", "window", "code"]
 
 
 class Diverged(Exception):
@@ -73,12 +74,14 @@ class Books:
         if self._count(entry, answers):
             entry = replace(entry, evidence=self._evidence(arrival, answers, now_us))
             self._file(entry, answers)
+        if posting.generated_rejects is not None:
+            self._register.reject_generated(posting.generated_rejects, now_us)
         return entry
 
     def replay(self, entry: Entry) -> None:
         """Post a logged entry again. Its streams and deletions are not read."""
         logged, again = entry.posting, self.engine.post(entry.events)
-        if again.first_event != logged.first_event or not _same_verdicts(again.answers, logged.answers):
+        if again.first_event != logged.first_event or not _same_postings(again, logged):
             raise Diverged(
                 f"replaying the {len(entry.events)} events from number {logged.first_event} "
                 "gave other answers than the log holds"
@@ -87,6 +90,13 @@ class Books:
         answers = entry.answers
         if self._count(entry, answers):
             self._file(entry, answers)
+        if logged.generated_rejects is not None:
+            self._register.reject_generated(logged.generated_rejects, self._now_us)
+
+    @property
+    def generated_rejects(self) -> Mapping[str, int]:
+        """By a stream such as `changes(holds)`: the events that the clock generated there and that were rejected."""
+        return dict(self._register.generated_counts)
 
     @property
     def reject_count(self) -> int:
@@ -212,8 +222,15 @@ def _is_uniform(column: pa.ChunkedArray) -> bool:
     return len(column) == 1 or bool(column[1:].equals(column[:-1]))
 
 
-def _same_verdicts(first: pa.Table, second: pa.Table) -> bool:
-    return first.num_rows == second.num_rows and all(first[name].equals(second[name]) for name in _VERDICT)
+def _same_postings(first: Posting, second: Posting) -> bool:
+    generated = first.generated_rejects, second.generated_rejects
+    return _same(first.answers, second.answers, _VERDICT) and _same(*generated, _GENERATED_VERDICT)
+
+
+def _same(first: pa.Table | None, second: pa.Table | None, columns: list[str]) -> bool:
+    if first is None or second is None:
+        return first is second
+    return first.num_rows == second.num_rows and all(first[name].equals(second[name]) for name in columns)
 
 
 def _under(prefix: str, tables: Mapping[str, pa.Table]) -> dict[str, pa.Table]:

@@ -49,6 +49,14 @@ class Follower(Protocol):
         """Return when intake may go on."""
 
 
+class Timing(Protocol):
+    def timing(self, arrival: Arrival, source: str | None) -> Callable[[int], Time]:
+        """Called as an arrival is queued. The engine's thread calls the result with the wall time of its pass."""
+
+    def passed(self, now_us: int) -> None:
+        """Called on the engine's thread after each pass."""
+
+
 @dataclass(frozen=True)
 class _Submission:
     arrival: Arrival
@@ -56,6 +64,7 @@ class _Submission:
     received_at: float
     size: int
     receipt: asyncio.Future[tuple[int, Entry]]
+    time_at: Callable[[int], Time]
 
 
 @dataclass(frozen=True)
@@ -74,6 +83,7 @@ class CommitLoop:
         """`books` and `progress` stand at `commit`, the last in the log."""
         self.log, self.clock, self.executors = log, clock, executors
         self.followers: list[Follower] = []
+        self.timekeeper: Timing | None = None
         self.durable = commit
         self.written_bytes = 0
         self.written_entries = 0
@@ -107,7 +117,8 @@ class CommitLoop:
             raise Stopping
         size = _ARRIVAL_BYTES_MIN + sum(size_of(part.decoded.records) for part in arrival.parts.values())
         receipt = asyncio.get_running_loop().create_future()
-        self._queued.append(_Submission(arrival, source, self.clock.wall(), size, receipt))
+        time_at = self.timekeeper.timing(arrival, source) if self.timekeeper else Time
+        self._queued.append(_Submission(arrival, source, self.clock.wall(), size, receipt, time_at))
         self._queued_bytes += size
         self._unanswered += 1
         self.changed.notify()
@@ -147,8 +158,10 @@ class CommitLoop:
 
     def _pass(self, submissions: Sequence[_Submission]) -> _Passed:
         self._passed += 1  # First, so that a reader who follows a failed pass is never released.
-        time = Time(int(self.clock.wall() * 1e6))
-        entries = [self._books.post(each.arrival, time) for each in submissions]
+        now_us = int(self.clock.wall() * 1e6)
+        entries = [self._books.post(each.arrival, each.time_at(now_us)) for each in submissions]
+        if self.timekeeper:
+            self.timekeeper.passed(now_us)
         moved: dict[str, dict[str, int]] = {}
         for each in submissions:
             if each.source is not None and each.arrival.progress:

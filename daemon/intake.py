@@ -10,6 +10,7 @@ from contextlib import aclosing
 
 from postline.adapters.arrivals import Arrival
 from postline.adapters.contract import Source
+from postline.daemon.bounds import Awaited
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.commits import Progress
 from postline.daemon.connection import Connection
@@ -49,6 +50,14 @@ class Feed:
         self._has_windows = not intake.windows.isdisjoint(source.inputs)
         self._has_streams = not intake.windows.issuperset(source.inputs)
         self.owes_windows = self._has_windows
+        self._holds_arrival = False  # One that the source has handed over, and that is not yet queued.
+        self._is_connected = False
+
+    def awaited(self, *, is_submitting: bool) -> list[Awaited]:
+        """Where it has records that are not yet queued, or may have."""
+        if not self._is_connected or self.held_by() or (self._holds_arrival and not is_submitting):
+            return [Awaited(self.name, name, None) for name in self.source.inputs]
+        return [Awaited(self.name, name, partition) for partition, name in self.source.behind().items()]
 
     def held_by(self) -> list[str]:
         """The other sources for whose windows this one's streams wait."""
@@ -59,6 +68,7 @@ class Feed:
 
     async def _serve(self) -> None:
         await self.source.connect(dict(self._progress))
+        self._is_connected = True
         self.connection.mark_up()
         await self._submit_all(self.source.read_windows())
         self.owes_windows = False
@@ -69,12 +79,15 @@ class Feed:
     async def _submit_all(self, arrivals: AsyncGenerator[Arrival, None]) -> None:
         async with aclosing(arrivals):
             async for arrival in arrivals:
+                self._holds_arrival = True
                 if not self._intake.windows.issuperset(arrival.parts):
                     await self._intake.changed.until(lambda: not self.held_by())
                 await self._intake.loop.submit(arrival, self.name)
+                self._holds_arrival = False
                 self._progress.update(arrival.progress)
                 self.connection.backoff.reset()
 
     async def _close(self) -> None:
         self.owes_windows = self._has_windows
+        self._is_connected = self._holds_arrival = False
         await self.source.close()

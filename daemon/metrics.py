@@ -54,6 +54,10 @@ def _of_books(status: Status) -> Iterator[Metric]:
     retries = [([name, "posted"], each.retries_posted) for name, each in inputs]
     retries += [([name, "rejected"], each.retries_rejected) for name, each in inputs]
     yield _family("retries_total", "Parked events, by what became of them.", ["input", "outcome"], retries)
+    generated = [([name], count) for name, count in status.generated_rejects.items()]
+    yield _family("generated_rejects_total", "Rejected events that a clock generated.", ["input"], generated)
+    meaning = "Values left NULL because an expiry, which cannot be refused, could not compute them."
+    yield _family("values_nulled_total", meaning, [], [([], status.values_nulled)])
     yield from _of_fields(
         "input",
         status.inputs,
@@ -64,8 +68,8 @@ def _of_books(status: Status) -> Iterator[Metric]:
     yield from _of_fields(
         "window",
         status.windows,
-        rows=("window_rows", "Rows in a window."),
-        bytes=("window_bytes", "Memory that a window takes."),
+        rows=("window_rows", "Rows in a window, LOCAL or not. 0 for a stream."),
+        bytes=("window_bytes", "Memory that a window, or the state of a stream, takes."),
     )
 
 

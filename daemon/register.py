@@ -3,10 +3,14 @@
 An event's evidence (its original bytes, source position and time) is filed once, when it is first parked or
 rejected. Rejections are filed apart and joined to it on reading, so a parked event that is later rejected keeps its
 evidence, and settling a parked event costs nothing until enough of them are worth sweeping out.
+
+An event that a clock generated has no number or evidence of its own, so its rejection is filed whole, with its place
+among the others.
 """
 
 from base64 import b64encode
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
@@ -31,6 +35,9 @@ REJECT_COLUMNS = (
     Column("original", TEXT),
     Column("original_base64", TEXT),
 )
+_GENERATED = pa.schema(
+    [*(column.arrow for column in REJECT_COLUMNS[:-2]), ("original", pa.large_binary()), ("place", pa.int64())]
+)
 PARKED_COLUMNS = tuple(column for column in REJECT_COLUMNS if column.name != "code")
 
 
@@ -47,6 +54,11 @@ def as_text(filed: pa.Table) -> pa.Table:
         .append_column("original", [pa.array([each.decode(errors="replace") for each in originals], pa.string())])
         .append_column("original_base64", [pa.array([b64encode(each) for each in originals], pa.string())])
     )
+
+
+def _counts(names: pa.ChunkedArray) -> Counter[str]:
+    counted = names.value_counts().to_pylist() if len(names) else []
+    return Counter({each["values"]: each["counts"] for each in counted})
 
 
 class _Pile:
@@ -72,10 +84,12 @@ class Register:
         self._evidence = _Pile(EVIDENCE.empty_table())  # In event order.
         self._rejections = _Pile(_REJECTIONS.empty_table())
         self._settled = _Pile(_SETTLED.empty_table())
+        self._generated = _Pile(_GENERATED.empty_table())
+        self.generated_counts = Counter[str]()
 
     @property
     def reject_count(self) -> int:
-        return self._rejections.rows
+        return self._rejections.rows + self._generated.rows
 
     def file(self, evidence: pa.Table) -> None:
         self._evidence.add(evidence)
@@ -83,6 +97,18 @@ class Register:
     def reject(self, answers: pa.Table) -> None:
         if answers.num_rows:
             self._rejections.add(answers.select(_REJECTIONS.names))
+
+    def reject_generated(self, rejects: pa.Table, now_us: int) -> None:
+        """Takes GENERATED_REJECTS."""
+        import pyarrow.compute as pc
+
+        inputs = pc.binary_join_element_wise("changes(", rejects["window"], ")", "")
+        reasons = pc.binary_join_element_wise(rejects["key"], rejects["reason"], ": ")
+        alike = zip(("clock", now_us, b"", self._rejections.rows), _GENERATED.types[4:], strict=True)
+        rest = (pa.repeat(pa.scalar(value, kind), rejects.num_rows) for value, kind in alike)
+        table = pa.table([rejects["event"], inputs, code_names(rejects["code"]), reasons, *rest], schema=_GENERATED)
+        self._generated.add(table)
+        self.generated_counts += _counts(inputs)
 
     def settle(self, answers: pa.Table) -> None:
         """Note that these parked events have posted."""
@@ -99,7 +125,11 @@ class Register:
         rejections = self._rejections.whole()
         inputs = pa.array(self._input_names, pa.string()).take(rejections["input"])
         named = [rejections["event"], inputs, code_names(rejections["code"]), rejections["reason"]]
-        return self.with_evidence(pa.table(named, names=_REJECTIONS.names))
+        rejects = self.with_evidence(pa.table(named, names=_REJECTIONS.names))
+        if not self._generated.rows:
+            return rejects
+        placed = rejects.append_column("place", [pa.arange(0, rejects.num_rows)])
+        return pa.concat_tables([self._generated.whole(), placed]).sort_by("place").drop_columns("place")
 
     def with_evidence(self, events: pa.Table) -> pa.Table:
         """Add the evidence of each filed `event`."""
@@ -111,12 +141,14 @@ class Register:
 
     def snapshot(self) -> dict[str, pa.Table]:
         piles = {"evidence": self._evidence, "rejections": self._rejections, "settled": self._settled}
-        return {name: pile.whole() for name, pile in piles.items()}
+        return {name: pile.whole() for name, pile in piles.items()} | {"generated": self._generated.whole()}
 
     def restore(self, tables: Mapping[str, pa.Table]) -> None:
         self._evidence = _Pile(tables["evidence"])
         self._rejections = _Pile(tables["rejections"])
         self._settled = _Pile(tables["settled"])
+        self._generated = _Pile(tables["generated"])
+        self.generated_counts = _counts(tables["generated"]["input"])
 
     def _sweep(self) -> None:
         import pyarrow.compute as pc

@@ -15,6 +15,7 @@ from postline.daemon.snapshotting import Snapshotter
 from postline.daemon.storage.folder import DataFolder
 from postline.daemon.storage.recovery import Recovery
 from postline.daemon.surroundings import Clock, Executors
+from postline.daemon.timekeeping import Timekeeper
 from postline.views.engine import Engine
 from postline.views.plan.program import Program
 
@@ -49,6 +50,8 @@ class Service:
         self.loop = CommitLoop(books, folder.log, clock, executors, recovery.commit, recovery.progress)
         sources = {name: adapter.source for name, adapter in adapters.items() if adapter.source is not None}
         self.intake = Intake(self.program, sources, self.loop, recovery.progress)
+        self.timekeeper = Timekeeper(books.engine, self.loop, self.intake) if books.engine.has_clocks else None
+        self.loop.timekeeper = self.timekeeper
         self.deliveries = [
             Delivery(name, adapter.sink, self.program, self.loop, self.writer, recovery.snapshot_commit)
             for name, adapter in adapters.items()
@@ -72,9 +75,12 @@ class Service:
                 snapshotting = tasks.create_task(self.snapshotter.run())
                 delivering = [tasks.create_task(delivery.run()) for delivery in self.deliveries]
                 feeding = [tasks.create_task(feed.run()) for feed in self.intake.feeds]
+                ticking = [tasks.create_task(self.timekeeper.run())] if self.timekeeper else []
                 await stop.wait()
                 self.is_stopping = True
-                await _end(feeding)
+                await _end([*ticking, *feeding])
+                if self.timekeeper:
+                    await self.timekeeper.flush()
                 await self.loop.drain()
                 await self._flush()
                 self.snapshotter.finish()

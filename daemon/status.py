@@ -55,6 +55,8 @@ class Status(Struct):
     commit: int
     snapshot_commit: int
     inputs: dict[str, InputStatus]
+    generated_rejects: Mapping[str, int]
+    values_nulled: int
     windows: dict[str, WindowStatus]
     sources: dict[str, SourceStatus]
     sinks: dict[str, SinkStatus]
@@ -62,7 +64,14 @@ class Status(Struct):
 
 async def status_of(service: Service) -> Status:
     now = service.loop.clock.wall()
-    commit, (inputs, sizes) = await service.loop.read(lambda books: (_inputs(books, now), books.engine.window_sizes()))
+    commit, (inputs, generated_rejects, values_nulled, sizes) = await service.loop.read(
+        lambda books: (
+            _inputs(books, now),
+            books.generated_rejects,
+            books.engine.values_nulled,
+            books.engine.window_sizes(),
+        )
+    )
     problems = service.obstacles()
     return Status(
         ready=not problems,
@@ -72,6 +81,8 @@ async def status_of(service: Service) -> Status:
         commit=commit,
         snapshot_commit=service.snapshotter.commit,
         inputs=inputs,
+        generated_rejects=generated_rejects,
+        values_nulled=values_nulled,
         windows={name: WindowStatus(*size) for name, size in sizes.items()},
         sources={feed.name: _source(feed) for feed in service.intake.feeds},
         sinks={delivery.name: _sink(delivery, service.loop.durable) for delivery in service.deliveries},

@@ -10,7 +10,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from operator import itemgetter
 
 import pyarrow as pa
@@ -56,6 +56,14 @@ class Share:
         picked = (picks[row] for row in rows.to_pylist())
         texts = [f"{self.partitions[bisect_right(self.records.stops, pick)]}@{offsets[pick]}" for pick in picked]
         return pa.array(texts, pa.string())
+
+    def origins(self) -> tuple[list[str], pa.Array]:
+        """As `Part.partitions`."""
+        runs = enumerate(pairwise([0, *self.records.stops]))
+        indexes = b"".join(index.to_bytes(4, "little") * (stop - start) for index, (start, stop) in runs)
+        of_all = pa.Array.from_buffers(pa.int32(), len(indexes) // 4, [None, pa.py_buffer(indexes)])
+        picks = pa.Array.from_buffers(pa.int64(), len(self.messages), [None, self.picks])
+        return list(map(str, self.partitions)), of_all.take(picks)
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,9 @@ class KafkaSource:
             lags[feed.input.element.name] += max(feed.end - feed.position, 0)
         return lags
 
+    def behind(self) -> Mapping[str, str]:
+        return {str(feed.partition): feed.input.element.name for feed in self._reader.feeds if feed.pending}
+
     async def close(self) -> None:
         await self._reader.close()
 
@@ -111,7 +114,7 @@ class KafkaSource:
             decoded = self._decoders[name].decode(share.messages)
             if decoded.refusals.num_rows:
                 decoded = _explain_tombstones(decoded, share.messages, self._inputs[name])
-            parts[name] = Part(decoded, share.messages.take, share.positions)
+            parts[name] = Part(decoded, share.messages.take, share.positions, share.origins)
         return Arrival(parts, piece.order, sent_at=piece.first_time and piece.first_time / 1000), piece.positions
 
 

@@ -84,6 +84,10 @@ def _as_text(report: Report) -> str:
     endings = []
     if rejected := sum(each.rejected for each in report.inputs):
         endings.append(f"{rejected:,} rejected: see {report.rejects_file}")
+    for name, count in report.generated_rejects.items():
+        endings.append(f"{count:,} rejected that a clock generated in {name}: see {report.rejects_file}")
+    if report.values_nulled:
+        endings.append(f"{report.values_nulled:,} values could not be computed after an expiry, and were left NULL")
     if report.parked_file:
         endings.append(f"{sum(each.parked for each in report.inputs):,} still parked: see {report.parked_file}")
     paragraphs = [report.notes, [*endings, *(f"  {example}" for example in report.examples)]]

@@ -34,4 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
         for name, item in items.items():
             if item.get("problem"):
                 print(printable(f"{name}: {item['problem']}"))
+    for name, count in status["generated_rejects"].items():
+        print(printable(f"{count:,} rejected that a clock generated in {name}."))
+    if status["values_nulled"]:
+        print(f"{status['values_nulled']:,} values could not be computed after an expiry, and were left NULL.")
     return 0

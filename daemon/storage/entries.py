@@ -10,12 +10,17 @@ from postline.daemon.register import EVIDENCE
 from postline.views.events import ANSWERS, Events, Posting, Time
 
 _INPUT, _STREAM, _DELETED = "input/", "stream/", "deleted/"
+_GENERATED = "generated_rejects"
 _EMPTY = {"answers": ANSWERS.empty_table(), "refusals": ANSWERS.empty_table(), "evidence": EVIDENCE.empty_table()}
 
 
 def notes_of(entry: Entry) -> dict[str, Any]:
     ignored = {name: count for name, count in entry.ignored_fields.items() if count}
-    return {"time": vars(entry.events.time), "first_event": entry.posting.first_event, "ignored_fields": ignored}
+    time = entry.events.time
+    notes = {"time_us": time.now, "first_event": entry.posting.first_event, "ignored_fields": ignored}
+    if time.elapsed or time.bound is not None or time.is_final:
+        notes["clocks"] = time.elapsed, time.bound, time.is_final
+    return notes
 
 
 def parts_of(entry: Entry) -> Iterator[tuple[str, pa.RecordBatch]]:
@@ -23,6 +28,8 @@ def parts_of(entry: Entry) -> Iterator[tuple[str, pa.RecordBatch]]:
         yield _INPUT + name, records
     if entry.events.order is not None:
         yield "order", pa.record_batch({"input": entry.events.order})
+    if (generated := entry.posting.generated_rejects) is not None:
+        yield from ((_GENERATED, batch) for batch in generated.to_batches())
     tables = {
         "answers": entry.posting.answers,
         "refusals": entry.refusals,
@@ -46,7 +53,9 @@ def is_replayed(part: str) -> bool:
 def entry_from(notes: Mapping[str, Any], parts: Mapping[str, list[pa.RecordBatch]]) -> Entry:
     """An entry as a replay needs it, without its streams and deletions."""
     records = {name.removeprefix(_INPUT): batches[0] for name, batches in parts.items() if name.startswith(_INPUT)}
-    events = Events(records, parts["order"][0]["input"] if "order" in parts else None, Time(**notes["time"]))
+    time = Time(notes["time_us"], *notes.get("clocks", ()))
+    events = Events(records, parts["order"][0]["input"] if "order" in parts else None, time)
     tables = {name: pa.Table.from_batches(parts[name]) if name in parts else none for name, none in _EMPTY.items()}
-    posting = Posting(notes["first_event"], tables["answers"], {}, {})
+    generated = pa.Table.from_batches(parts[_GENERATED]) if _GENERATED in parts else None
+    posting = Posting(notes["first_event"], tables["answers"], {}, {}, generated)
     return Entry(events, posting, tables["refusals"], tables["evidence"], notes["ignored_fields"])

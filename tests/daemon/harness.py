@@ -49,10 +49,10 @@ def move(number, name="A", amount=1):
     return {"id": number, "account": name, "amount": amount}
 
 
-def part(name, records):
+def part(name, records, program=PROGRAM):
     body = b"\n".join(each if isinstance(each, bytes) else json.dumps(each).encode() for each in records)
     messages, lines = formats.split_lines(body)
-    decoded = formats.decoder(PROGRAM[name], "json").decode(messages)
+    decoded = formats.decoder(program[name], "json").decode(messages)
     return Part(decoded, messages.take, lambda rows: pa.array([f"{name}:{line}" for line in lines.take(rows)]))
 
 
@@ -76,12 +76,12 @@ async def settle(service):
 
 
 @asynccontextmanager
-async def running(folder, *, sinks=(), sources=(), crash=False, clock=None):
+async def running(folder, *, sinks=(), sources=(), crash=False, clock=None, program=PROGRAM):
     """With `crash` it ends with no drain, flush or snapshot."""
     adapters = {f"sink{number}": Adapter(None, sink) for number, sink in enumerate(sinks)}
     adapters |= {f"source{number}": Adapter(source, None) for number, source in enumerate(sources)}
-    with open_folder(folder, PROGRAM) as data, threads() as executors:
-        books = new_books(PROGRAM, adapters)
+    with open_folder(folder, program) as data, threads() as executors:
+        books = new_books(program, adapters)
         service = Service(books, adapters, data, recover(data, books, lambda: False), clock or Clock(), executors)
         stop = asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
@@ -158,8 +158,8 @@ class MemorySink:
 class MemorySource:
     """One partition of one input. An exception among its records is raised once, in its turn."""
 
-    def __init__(self, name, *records):
-        self.inputs = [name]
+    def __init__(self, name, *records, program=PROGRAM):
+        self.inputs, self._program = [name], program
         self.records = list(records)
         self.is_down = False
         self.resumed_at = []
@@ -171,7 +171,7 @@ class MemorySource:
         self.resumed_at.append(self._next)
 
     async def read_windows(self):
-        while PROGRAM[self.inputs[0]].is_window and self._next < len(self.records):
+        while self._program[self.inputs[0]].is_window and self._next < len(self.records):
             yield self._take()
 
     async def follow(self):
@@ -182,6 +182,9 @@ class MemorySource:
     def lag(self):
         return {self.inputs[0]: len(self.records) - getattr(self, "_next", 0)}
 
+    def behind(self):
+        return {name: name for name, lag in self.lag().items() if lag}
+
     async def close(self):
         pass
 
@@ -189,4 +192,5 @@ class MemorySource:
         if isinstance(self.records[self._next], Exception):
             raise self.records.pop(self._next)
         self._next += 1
-        return arrival(self.inputs[0], self.records[self._next - 1], progress={"partition": self._next})
+        parts = {name: part(name, [self.records[self._next - 1]], self._program) for name in self.inputs}
+        return Arrival(parts, progress={"partition": self._next})
