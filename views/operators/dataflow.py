@@ -8,6 +8,7 @@ and each of those gets a round of its own, in the same event.
 from collections.abc import Collection, Sequence
 from functools import partial
 
+from postline.views.events import Code
 from postline.views.functions.site import Site, Workspace
 from postline.views.operators.ancestry import AncestryWindow
 from postline.views.operators.check import GroupCheck, RowCheck
@@ -28,9 +29,10 @@ from postline.views.plan.types import BIGINT, Column
 from postline.views.runtime.buffer import Arena, attempt
 from postline.views.runtime.datum import Datum, Row, joined
 from postline.views.runtime.outbox import Outbox
-from postline.views.staging import Int, routine
+from postline.views.staging import Int, Var, routine
 
 EVENT_COLUMN = Column("_event", BIGINT, nullable=False)
+EVENT_TEXT_BYTES_MAX = 1 << 30  # In one output stream.
 
 
 class Dataflow:
@@ -41,7 +43,7 @@ class Dataflow:
         for element in program.elements:
             if element.retention or element.closes_at:
                 self.clocks.add(element.name, is_timed=element.name in timed)
-        self.windows = {element.name: self._make_window(element) for element in _stored(program, outputs)}
+        self.windows = {element.name: self._make_window(element) for element in stored_windows(program, outputs)}
         read = {source for element in program.elements if not element.changes_of for source in element.sources}
         self.nodes: dict[str, Node] = {}
         for element in program.elements:
@@ -146,11 +148,22 @@ class Dataflow:
             with node.window.each_deleted() as key:
                 outbox.append(key)
         else:
+            if lineage.fans_out(self.program):
+                self._limit_text(node)
             with node.each_of_event() as row:
                 outbox.append(joined(row, [Datum.of_int(event)]))
 
+    def _limit_text(self, stream: Node) -> None:
+        size = Var(Int.of(0))
+        with stream.each_of_event() as row:
+            for index, column in enumerate(stream.element.columns):
+                if column.type.is_bytes:
+                    size.value += row[index].text.length
+        words = f"the event writes more than {EVENT_TEXT_BYTES_MAX:,} bytes of text to {stream.element.title}"
+        self.reason.reject(size.value > EVENT_TEXT_BYTES_MAX, Code.TOO_LARGE, words)
 
-def _stored(program: Program, outputs: Collection[str]) -> list[Element]:
+
+def stored_windows(program: Program, outputs: Collection[str]) -> list[Element]:
     """The windows whose rows someone needs. Any other only passes its changes on."""
     selects = (select for element in program.elements for select in lineage.selects_into(program, element))
     needed = {lookup.window for select in selects for lookup in select.lookups} | set(outputs)

@@ -90,5 +90,6 @@ class Transaction:
             counter.value = at_start.value
         self._dataflow.workspace.unrefusable.value = Int.of(0)
         with when(status == FULL):  # The event will run again, and must not count twice.
+            self._dataflow.arena.event_rows.value = self._dataflow.workspace.fanned_out.value
             for counter, at_start in self._tallies:
                 counter.value = at_start.value

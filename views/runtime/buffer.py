@@ -14,6 +14,7 @@ from postline.views.staging import Address, Arguments, Cell, Cells, Int, Kernel,
 
 OK, FULL, PARKED = 0, -1, -2
 HUGE_PAGE_BYTES = 2 << 20
+_LIKELY_ROW_BYTES = 128
 
 
 def attempt(status: Int) -> None:
@@ -33,6 +34,8 @@ class Arena:
         self.scratch_size = self.cell()
         self.scratch = Buffer(self, capacity)  # For text that is computed, until its event or its reader is done.
         self.full_buffer, self.wanted_bytes = self.cell(), self.cell()
+        # How far the event that wants room had fanned out. It starts again each time, so buffers grow by that at once.
+        self.event_rows = self.cell()
 
     def cell(self, initial: int = 0) -> Cell:
         return Cell(self.cells, initial)
@@ -51,6 +54,7 @@ class Arena:
         """Call until there has been room. The kernel must take up its work where it left off."""
         while (status := kernel(*arguments)) == FULL:
             self.buffers[self.full_buffer.held].make_room(self.wanted_bytes.held)
+            self.event_rows.held = 0
         return status
 
 
@@ -79,7 +83,7 @@ class Buffer:
         give(FULL)
 
     def grow(self, wanted_bytes: int) -> None:
-        capacity = max(wanted_bytes, 2 * self.capacity.held)
+        capacity = max(wanted_bytes + _LIKELY_ROW_BYTES * self._arena.event_rows.held, 2 * self.capacity.held)
         if sys.platform == "linux":
             self.memory.resize(_whole_pages(capacity))  # Moves page tables, not bytes.
             self._adopt(self.memory, capacity)

@@ -32,6 +32,7 @@ class Probe:
 
 class HashIndex:
     def __init__(self, arena: Arena) -> None:
+        self._event_rows = arena.event_rows
         self._buffer = Buffer(arena, 8 << arena.capacity.bit_length(), self._grow)
 
     @property
@@ -92,6 +93,7 @@ class HashIndex:
 
     def _grow(self, wanted_bytes: int) -> None:
         old = self._buffer.view()
+        wanted_bytes += min(7 * wanted_bytes, 8 * self._event_rows.held)  # Unlike rows, unused slots cost memory.
         self._buffer.replace(1 << (wanted_bytes - 1).bit_length())
         _refill(old, self._buffer.view())
 

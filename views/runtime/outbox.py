@@ -9,9 +9,10 @@ from postline.views.plan.types import BIGINT, BOOLEAN, TEXT, Column, Kind
 from postline.views.runtime.buffer import Arena, Buffer
 from postline.views.runtime.datum import Row
 from postline.views.runtime.text import INLINE_BYTES, Text
-from postline.views.staging import Span, either, ensure, when
+from postline.views.staging import Span, either, when
 
 CHUNK_BYTES = 4 << 20
+_TEXT_BYTES_MAX = 2**31 - 1  # Of a column in one chunk, whose offsets have 32 bits.
 
 
 def _item_bytes(column: Column) -> int:
@@ -25,7 +26,7 @@ class Outbox:
     """
 
     def __init__(self, arena: Arena, columns: Sequence[Column]) -> None:
-        self._columns = tuple(columns)
+        self._columns, self._event_rows = tuple(columns), arena.event_rows
         self.schema = pa.schema([(c.name, pa.binary() if c.type.kind is Kind.LIST else c.type.arrow) for c in columns])
         self._starts: list[int] = []  # In bytes a row. A nullable column's validity lies just before its values.
         self._row_bytes = 0
@@ -70,7 +71,6 @@ class Outbox:
         data.require(end + INLINE_BYTES)
         with either(text.is_long, likely=False) as (long, short):
             with long:
-                ensure(end < 1 << 31)
                 data.span.write(start, text.long_bytes)
             with short:
                 text.store_inline(data.span.part(start, INLINE_BYTES))
@@ -102,9 +102,12 @@ class Outbox:
 
     def _widen(self, _wanted: int) -> None:
         if not self._cut_chunk() or self._fixed.capacity.held < CHUNK_BYTES:
-            self._stride.held *= 4
+            self._stride.held = 4 * self._stride.held + self._event_rows.held
             self._fixed.replace(self._stride.held * self._row_bytes)
 
     def _lengthen(self, index: int, wanted_bytes: int) -> None:
-        if not self._cut_chunk() or wanted_bytes < CHUNK_BYTES:
-            self._texts[index].replace(4 * wanted_bytes)
+        was_cut = self._cut_chunk()
+        if not was_cut and wanted_bytes > _TEXT_BYTES_MAX:
+            raise OverflowError(f"one event has put over 2 GB of text in {self._columns[index].name}")
+        if not was_cut or wanted_bytes < CHUNK_BYTES:
+            self._texts[index].replace(min(4 * wanted_bytes + 32 * self._event_rows.held, _TEXT_BYTES_MAX))
