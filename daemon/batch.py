@@ -20,6 +20,7 @@ from postline.daemon.register import PARKED_COLUMNS, REJECT_COLUMNS, as_text
 from postline.views.engine import Engine
 from postline.views.events import Outcome, Time
 from postline.views.faults import did_you_mean
+from postline.views.locals import can_show, why_hidden, window_reader
 from postline.views.plan.program import Access, Element, Program
 
 _READ_AHEAD = 48  # Chunks: enough to keep the reader busy while the program compiles.
@@ -82,17 +83,20 @@ def input_named(program: Program, name: str) -> Element:
     return element
 
 
-def outputs_named(program: Program, only: Sequence[str] | None) -> list[Element]:
+def outputs_named(program: Program, only: Sequence[str] | None, show_local: bool = False) -> list[Element]:
     """Every OUTPUT element, or those named, among which may be input windows."""
+    outputs = [e for e in program.elements if e.access is Access.OUTPUT or (show_local and can_show(e))]
     if only is None:
-        return [element for element in program.elements if element.access is Access.OUTPUT]
+        return outputs
     readable = {
         element.name.lower(): element
         for element in program.elements
-        if element.access is Access.OUTPUT or (element.access is Access.INPUT and element.is_window)
+        if element in outputs or (element.access is Access.INPUT and element.is_window)
     }
     for name in only:
         if name.lower() not in readable:
+            if (element := program.find(name)) and element.access is Access.LOCAL:
+                raise UserError(f"--only: {why_hidden(element)}")
             names = [element.name for element in readable.values()]
             raise UserError(
                 f"--only: {name} is not an output.{did_you_mean(name, names)} Choose from {', '.join(names)}."
@@ -107,7 +111,7 @@ def run_batch(
     folder: OutputFolder,
     advance: Callable[[int], None],
 ) -> Report:
-    """`advance` is told how many bytes of the files have been posted. Raises UserError, FileError or OSError."""
+    """`advance` is told the bytes that have been posted. Raises UserError, FileError, CannotShow or OSError."""
     _refuse_clashes(files, outputs, folder)
     read, rows = Counter[str](), Counter[str]()
     with folder, _ahead(_arrivals(files)) as arrivals, ThreadPoolExecutor(1, "write") as writing:
@@ -131,7 +135,7 @@ def run_batch(
             post(Arrival({}), is_final=True)
         for element in outputs:
             if element.is_window:
-                table = books.engine.rows(element.name)
+                table = window_reader(books.engine, element.name)()
                 rows[element.name] = table.num_rows
                 writes.append(writing.submit(writers[element.name].write, table))
         for write in writes:

@@ -20,6 +20,7 @@ _ADAPTER_MODULES = {"kafka": "postline.adapters.kafka", "redis": "postline.adapt
 class Configuration:
     program: Program
     adapters: Mapping[str, Adapter]
+    show_local: bool = False
 
 
 def load(folder: Path, environment: Mapping[str, str]) -> Configuration:
@@ -39,7 +40,7 @@ def load(folder: Path, environment: Mapping[str, str]) -> Configuration:
 
 
 def load_program(folder: Path) -> Program:
-    """Compile the folder's `*.sql`, in name order, and what they load from `modules/`. Raises ProgramError or UserError."""
+    """Compile the folder's `*.sql`, in name order, and the modules they load. Raises ProgramError or UserError."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. A program is a folder of *.sql files: `postline init` writes one.")
     if not (sources := _sql_files(folder)):

@@ -37,12 +37,12 @@ async def serve(
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(open_folder(data, program))
         executors = stack.enter_context(threads())
-        api = Api(program, executors.background)
+        api = Api(program, executors.background, configuration.show_local)
         url = await stack.enter_async_context(listening(api.routes(), address, is_local=True))
         if metrics_address is not None:
             metrics_url = await stack.enter_async_context(listening(api.probes(), metrics_address, is_local=False))
             _logger.info("Metrics are at %s/metrics", metrics_url)
-        books = await run_on(executors.engine, partial(new_books, program, adapters))
+        books = await run_on(executors.engine, partial(new_books, program, adapters, configuration.show_local))
         recovery = await run_on(executors.engine, partial(recover, folder, books, stop.is_set))
         if recovery is None or stop.is_set():
             return

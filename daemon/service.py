@@ -11,6 +11,7 @@ from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.connection import State
 from postline.daemon.delivery import Delivery
 from postline.daemon.intake import Intake
+from postline.daemon.local_books import LocalBooks
 from postline.daemon.snapshotting import Snapshotter
 from postline.daemon.storage.folder import DataFolder
 from postline.daemon.storage.recovery import Recovery
@@ -24,7 +25,7 @@ _CLOSE_SECONDS_MAX = 1.0
 _logger = logging.getLogger(__name__)
 
 
-def new_books(program: Program, adapters: Mapping[str, Adapter]) -> Books:
+def new_books(program: Program, adapters: Mapping[str, Adapter], show_local: bool = False) -> Books:
     """Compile an engine that watches the windows of each sink."""
     watches = [
         (name, output)
@@ -32,7 +33,7 @@ def new_books(program: Program, adapters: Mapping[str, Adapter]) -> Books:
         for output in (adapter.sink.outputs if adapter.sink else ())
         if program[output].is_window
     ]
-    return Books(program, Engine(program, watches=watches))
+    return LocalBooks(program, watches) if show_local else Books(program, Engine(program, watches=watches))
 
 
 class Service:

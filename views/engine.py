@@ -110,6 +110,10 @@ class Engine:
         """How many values an expiry has left NULL, because they could not be computed."""
         return self._dataflow.workspace.values_nulled.held
 
+    def ir(self) -> str:
+        """The LLVM IR of a pass."""
+        return self._pass.kernel.ir()
+
     def post(self, events: Events) -> Posting:
         """One pass, which releases the GIL."""
         for name, records in events.records.items():

@@ -18,6 +18,7 @@ _COMMANDS = {
     "demo": "watch balances move under a live feed",
     "init": "write a small program to start from",
     "check": "compile a program and its configuration, offline",
+    "explain": "show a program's dataflow, growth, and where events can park",
     "test": "run the scenario files beside a program",
     "run": "run a program as a service",
     "batch": "run a program over files",

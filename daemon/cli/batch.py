@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format", choices=["csv", "jsonl", "parquet"], default="csv", help="of outputs (default: csv)"
     )
     parser.add_argument("--only", metavar="VIEW,...", help="write only these")
+    parser.add_argument("--show-local", action="store_true", help="write LOCAL elements too, to debug them")
     parser.add_argument("--decimal-mark", choices=["point", "comma"], help="for CSV that does not show what 1,234 is")
     parser.add_argument("--date-order", choices=["dmy", "mdy"], help="for CSV that does not show what 01/02/2026 is")
     parser.add_argument("--json", action="store_true", help="print the control report as JSON")
@@ -41,10 +42,12 @@ def run(arguments: argparse.Namespace) -> int:
     from postline.adapters.formats.blocks import FileError
     from postline.daemon.batch import input_named, outputs_named, run_batch
     from postline.daemon.configuration import load_program
+    from postline.views.locals import CannotShow, with_local_streams
 
     program = load_program(arguments.folder)
+    program = with_local_streams(program) if arguments.show_local else program
     only = None if arguments.only is None else [name.strip() for name in arguments.only.split(",")]
-    outputs = outputs_named(program, only)
+    outputs = outputs_named(program, only, arguments.show_local)
     try:
         files = [
             InputFile(input_named(program, name), path, arguments.decimal_mark, arguments.date_order)
@@ -52,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
         ]
         with _progress(sum(file.size for file in files)) as advance:
             report = run_batch(program, files, outputs, OutputFolder(arguments.out, arguments.format), advance)
-    except FileError as error:
+    except (FileError, CannotShow) as error:
         raise UserError(str(error)) from None
     print(json.dumps(asdict(report), indent=2) if arguments.json else _as_text(report))
     return 0 if report.is_clean else _NOT_ALL_POSTED

@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from postline.daemon.cli.stopping import exit_at_once_on_signal, run_until_signal
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--metrics-listen", type=_address, metavar="HOST:PORT", help="any address, for /metrics, /healthz and /readyz"
     )
+    parser.add_argument("--show-local", action="store_true", help="let the API read LOCAL elements, to debug them")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -38,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     from postline.daemon.process import serve
 
     _log_to_stderr()
-    configuration = load(arguments.program, os.environ)
+    configuration = replace(load(arguments.program, os.environ), show_local=arguments.show_local)
     data: Path = arguments.data or arguments.program / "data"
 
     def announce(url: str) -> None:

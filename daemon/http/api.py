@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from typing import cast
 
 import pyarrow as pa
 from aiohttp import web
@@ -17,12 +18,14 @@ from postline.daemon.http.address import BODY_BYTES_MAX
 from postline.daemon.http.filters import Filter, apply_filter, parse_filter, whole_key
 from postline.daemon.http.posts import read_post
 from postline.daemon.http.server import Refusal, json_response
+from postline.daemon.local_books import LocalBooks
 from postline.daemon.register import PARKED_COLUMNS, REJECT_COLUMNS, as_text
 from postline.daemon.service import Service
 from postline.daemon.status import status_of
 from postline.daemon.surroundings import run_on
 from postline.views.events import ANSWERS
 from postline.views.faults import did_you_mean
+from postline.views.locals import CannotShow, can_show, why_hidden
 from postline.views.plan.program import Access, Element, Program
 from postline.views.plan.types import Column
 
@@ -31,10 +34,11 @@ _REGISTER_ROWS_PER_PIECE = 512
 
 
 class Api:
-    def __init__(self, program: Program, background: Executor) -> None:
+    def __init__(self, program: Program, background: Executor, show_local: bool) -> None:
         self.service: Service | None = None  # Until recovery ends.
         self._program = program
         self._background = background
+        self._show_local = show_local  # Then the service has LocalBooks.
 
     def probes(self) -> list[web.RouteDef]:
         return [web.get("/healthz", self._health), web.get("/readyz", self._ready), web.get("/metrics", self._metrics)]
@@ -79,6 +83,8 @@ class Api:
     async def _view(self, request: web.Request) -> web.StreamResponse:
         window = self._window(request.match_info["name"])
         wanted = await self._filter(window.visible_columns, request)
+        if window.access is Access.LOCAL:
+            return await self._local(request, window, wanted)
         key = whole_key(window, wanted)
         commit, rows = await self._recovered().loop.read(
             lambda books: books.engine.rows(window.name) if key is None else books.engine.find(window.name, key)
@@ -86,6 +92,18 @@ class Api:
 
         def pieces() -> Iterator[pa.Buffer]:
             yield from encode.json_lines(window.visible_columns, apply_filter(rows, wanted))
+
+        return await self._json_lines(request, commit, pieces())
+
+    async def _local(self, request: web.Request, element: Element, wanted: Filter) -> web.StreamResponse:
+        try:
+            commit, read = await self._recovered().loop.read(lambda books: cast(LocalBooks, books).reader(element))
+            rows = await run_on(self._background, lambda: apply_filter(read(), wanted))
+        except CannotShow as error:
+            raise Refusal(400, str(error)) from None
+
+        def pieces() -> Iterator[pa.Buffer]:
+            yield from encode.json_lines(element.visible_columns, rows)
 
         return await self._json_lines(request, commit, pieces())
 
@@ -142,8 +160,9 @@ class Api:
         if (element := self._program.find(name)) is None:
             raise Refusal(404, f"There is no window or view {name}.{_hint(name, names, 'windows')}")
         if element.access is Access.LOCAL:
-            raise Refusal(400, f"{element.name} is LOCAL, so it cannot be read.")
-        if not element.is_window:
+            if not (self._show_local and can_show(element)):
+                raise Refusal(400, why_hidden(element))
+        elif not element.is_window:
             raise Refusal(400, f"{element.name} is a stream, so it keeps no rows. Its records go to sinks.")
         return element
 

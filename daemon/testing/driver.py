@@ -24,8 +24,8 @@ from postline.daemon.register import as_text
 from postline.views.engine import Engine
 from postline.views.events import Code, Outcome, Time
 from postline.views.faults import did_you_mean
+from postline.views.locals import CannotShow, can_show, why_hidden, window_reader, with_local_streams
 from postline.views.plan.program import Access, Element, Program
-from postline.views.plan.shown import why_hidden, with_locals_shown
 from postline.views.sql import compile_program
 
 # Later than any time that a test's records are likely to hold, since a time in the future moves no clock.
@@ -61,7 +61,7 @@ class Driver:
             program = load_program(program)
         elif isinstance(program, str):
             program = compile_program({"views.sql": program})
-        self.program = with_locals_shown(program) if show_local else program
+        self.program, self._show_local = with_local_streams(program) if show_local else program, show_local
         self._new_books = lambda: Books(self.program, Engine(self.program, **options))
         self._decoder = cache(partial(decoder, format="json"))
         self.books = self._new_books()
@@ -127,7 +127,10 @@ class Driver:
         element = self._readable(name)
         names = [column.name for column in element.visible_columns]
         if element.is_window:
-            return self.engine.rows(element.name).select(names)
+            try:
+                return window_reader(self.engine, element.name)().select(names)
+            except CannotShow as error:
+                raise UserError(str(error)) from None
         schema = pa.schema([*(column.arrow for column in element.visible_columns), ("_event", pa.int64())])
         tables = [table.select(schema.names) for table in self._streams.get(element.name, ())]
         return pa.concat_tables(tables) if tables else schema.empty_table()
@@ -167,7 +170,7 @@ class Driver:
         if (element := self.program.find(name)) is None:
             names = [each.name for each in self.program.elements if each.part_of is None]
             raise UserError(f"There is no window or view {name}.{did_you_mean(name, names)}")
-        if element.access is Access.LOCAL:
+        if element.access is Access.LOCAL and not (self._show_local and can_show(element)):
             raise UserError(why_hidden(element))
         if element.access is Access.INPUT and not element.is_window:
             raise UserError(f"{element.name} is an input stream, so it keeps no rows. Read a view of it.")

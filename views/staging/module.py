@@ -124,6 +124,13 @@ class Kernel:
                     self._entry = entry
         return self._entry
 
+    def ir(self) -> str:
+        """The code as it is staged, before LLVM optimises it."""
+        with _compiling:
+            module = Module(self._cells)
+            module.entry(self._body)
+            return str(module.ir)
+
     def __call__(self, *arguments: int | pa.Buffer | bytes | Packed | None) -> int:
         return self.compile()(*arguments)
 

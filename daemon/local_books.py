@@ -1,0 +1,43 @@
+"""The books of `postline run --show-local`. They log and snapshot exactly what plain books do.
+
+The latest records of each LOCAL stream are taken out of a posting before it is logged, and kept in memory.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from postline.adapters.arrivals import Arrival
+from postline.daemon.books import Books, Entry
+from postline.views.engine import Engine
+from postline.views.events import Time
+from postline.views.locals import can_show, window_reader, with_local_streams
+from postline.views.plan.program import Element, Program
+
+RECORDS_KEPT = 1_000
+
+
+class LocalBooks(Books):
+    def __init__(self, program: Program, watches: Sequence[tuple[str, str]]) -> None:
+        super().__init__(program, Engine(with_local_streams(program), watches=watches))
+        self._latest = {
+            element.name: pa.schema([column.arrow for column in element.columns]).empty_table()
+            for element in program.elements
+            if can_show(element) and not element.is_window
+        }
+
+    def post(self, arrival: Arrival, time: Time) -> Entry:
+        entry = super().post(arrival, time)
+        streams = dict(entry.posting.streams)
+        for name in self._latest.keys() & streams.keys():
+            records = pa.concat_tables([self._latest[name], streams.pop(name).drop_columns("_event")])
+            self._latest[name] = records.slice(max(0, len(records) - RECORDS_KEPT)).combine_chunks()
+        return replace(entry, posting=replace(entry.posting, streams=streams))
+
+    def reader(self, element: Element) -> Callable[[], pa.Table]:
+        """As `window_reader`, for any element that can be shown."""
+        if element.is_window:
+            return window_reader(self.engine, element.name)
+        records = self._latest[element.name]
+        return lambda: records
