@@ -11,10 +11,10 @@ from enum import IntEnum
 from functools import partial
 
 from postline.adapters.formats.fields import FORM_MASK, Form, field_extent
-from postline.adapters.formats.instants import read_instant
 from postline.adapters.formats.peek import peek
-from postline.adapters.formats.scalars import Flaw, keywords, read_keyword, read_number, read_short_number
 from postline.views.events import Op
+from postline.views.functions.instants import read_instant
+from postline.views.functions.scalars import TRUTHS, Flaw, keywords, read_keyword, read_number, read_short_number
 from postline.views.plan.types import MICROS_PER_DAY
 from postline.views.staging import Arguments, Block, Bool, Int, Kernel, Span, Var, block, count, either, select, when
 
@@ -23,7 +23,6 @@ TEXT_SLACK_BYTES = 32  # Short text is copied this much at a time, so each colum
 TALLY = struct.Struct("3q")  # For each slot: how many values are not NULL, where its text starts, and its length.
 FLAWED = struct.Struct("iHH")  # A row, a slot and a Flaw.
 
-_TRUTHS = keywords(dict.fromkeys(["true", "t", "yes", "y", "1"], 1) | dict.fromkeys(["false", "f", "no", "n", "0"], 0))
 _WINDOW_OPS = keywords({op.name.lower(): op for op in (Op.UPSERT, Op.INSERT, Op.UPDATE, Op.DELETE)})
 _STREAM_OPS = keywords({"upsert": Op.UPSERT, "insert": Op.UPSERT})
 
@@ -254,7 +253,7 @@ def _other_scalar(step: Span, reading: Int, field: _Field) -> Int:
     value = Var(Int.of(0, 128))
     with block() as read:
         with when(reading == Reading.BOOLEAN):
-            truth = read_keyword(field.text, Span.constant(_TRUTHS))
+            truth = read_keyword(field.text, Span.constant(TRUTHS))
             field.refuse(truth < 0, Flaw.SPELLING)
             value.value = truth.signed(128)
             read.leave()

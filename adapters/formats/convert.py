@@ -8,8 +8,8 @@ from postline.adapters.arrivals import REFUSALS, Decoded
 from postline.adapters.formats.columns import CONVERT, FLAWED, TALLY, TEXT_SLACK_BYTES, TILE_ROWS, Reading, Step
 from postline.adapters.formats.fields import RECORD_BYTES_MAX, Fields, Form, Refusal, slot_names
 from postline.adapters.formats.reasons import bad_op, bad_value
-from postline.adapters.formats.scalars import Flaw
 from postline.views.events import Code, Op, record_schema
+from postline.views.functions.scalars import Flaw
 from postline.views.plan.program import Access, Element
 from postline.views.plan.types import BIGINT, DAY_MAX, DAY_MIN, MICROS_PER_DAY, Column, Kind
 

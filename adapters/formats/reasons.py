@@ -3,7 +3,7 @@
 import json
 import re
 
-from postline.adapters.formats.scalars import Flaw
+from postline.views.functions.scalars import Flaw
 from postline.views.plan.program import Element
 from postline.views.plan.types import Column, Kind
 

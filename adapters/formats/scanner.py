@@ -14,7 +14,7 @@ from enum import IntFlag
 
 from postline.adapters.formats.fields import NESTING_MAX, RECORD_BYTES_MAX, Form, field_word
 from postline.adapters.formats.peek import peek
-from postline.adapters.formats.scalars import digit_bits, lower_case
+from postline.views.functions.scalars import digit_bits, lower_case
 from postline.views.staging import (
     TRUE,
     Arguments,

@@ -10,6 +10,7 @@ from fractions import Fraction
 from postline.views.plan.expressions import LOCAL_TIME, Call, Expression, Function, Literal
 from postline.views.plan.types import (
     BIGINT,
+    BOOLEAN,
     DATE,
     DIGITS_MAX,
     DOUBLE,
@@ -136,19 +137,37 @@ def settle(value: Expression) -> Expression:
 def cast(value: Expression, target: Type, sql: str) -> Expression:
     """A CAST that the program wrote."""
     if isinstance(value, Literal) and isinstance(value.value, str) and is_number(target):
-        value = number(value.value)
+        written = number(value.value.strip())
+        value = value if written.type == DOUBLE and target != DOUBLE else written
+    return convert(_castable(value, target), target, sql)
+
+
+def try_cast(value: Expression, target: Type, sql: str) -> Expression:
+    value = _castable(value, target)
+    if value is NULL or value.type == target:
+        return convert(value, target)
+    return Call(Function.TRY_CAST, (value,), target, nullable=True, sql=sql)
+
+
+def _castable(value: Expression, target: Type) -> Expression:
+    """The value as a type from which the plan casts to the target."""
+    source = value.type
+    if value is NULL or source == target:
+        return value
+    if target == TEXT and source.kind is not Kind.LIST:
+        return convert(value, LOCAL_TIME) if source == TIMESTAMP and is_zoneless(value) else settle(value)
+    if source == BOOLEAN and is_number(target):
+        return convert(value, BIGINT)
+    if (source, target) == (LOCAL_TIME, TIMESTAMP):
+        raise Mistyped("A local time needs a zone to be a TIMESTAMP. Use AT TIME ZONE.")
     if not (
-        value is NULL
-        or value.type == target
-        or (is_number(value.type) and is_number(target))
-        or (target in TIMES and (value.type in TIMES or _is_quoted(value)))
-        or (value.type, target) == (LOCAL_TIME, DATE)
+        (source == TEXT and target.kind is not Kind.LIST)
+        or (is_number(source) and (is_number(target) or target == BOOLEAN))
+        or (is_time(source) and is_time(target))
     ):
-        raise Mistyped(
-            f"CAST from {describe(value.type)} to {target} is not supported. It converts between numbers, and between "
-            "DATE and TIMESTAMP. Declare the input's column with the type that you need, or use CASE."
-        )
-    return convert(value, target, sql)
+        cure = " Use to_timestamp, make_date or EXTRACT." if is_time(source) or is_time(target) else ""
+        raise Mistyped(f"CAST from {describe(source)} to {target} is not supported.{cure}")
+    return value
 
 
 def store(value: Expression, target: Type, sql: str) -> Expression:
@@ -175,8 +194,12 @@ def _is_quoted(value: Expression) -> bool:
     return isinstance(value, Literal) and isinstance(value.value, str)
 
 
+def is_inexact_as_double(value: Expression) -> bool:
+    return value.type.kind in (Kind.DECIMAL, Kind.QUOTIENT) and not isinstance(value, Literal)
+
+
 def _refuse_inexact(value: Expression) -> None:
-    if value.type.kind in (Kind.DECIMAL, Kind.QUOTIENT) and not isinstance(value, Literal):
+    if is_inexact_as_double(value):
         raise Mistyped(
             f"Mixing DOUBLE and {describe(value.type)} would make an exact number inexact. CAST one of them."
         )
@@ -187,7 +210,9 @@ def _convert_literal(literal: Literal, target: Type) -> Literal | None:
     if value is None:
         return Literal(None, target)
     if isinstance(value, str):
-        return moment(value, target)
+        return moment(value, target) if is_time(target) else None
+    if BOOLEAN in (literal.type, target) or target == TEXT:
+        return None
     if is_time(literal.type):
         micros = value * MICROS_PER_DAY if literal.type == DATE else value
         return Literal(micros // MICROS_PER_DAY if target == DATE else micros, target)

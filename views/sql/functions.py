@@ -1,69 +1,159 @@
 """The scalar functions that a program can call by name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from sqlglot import exp
 
 from postline.views.faults import did_you_mean
 from postline.views.plan.expressions import Expression, Function
 from postline.views.plan.selects import AggregateFunction
-from postline.views.sql import operations, times
+from postline.views.plan.types import BIGINT, BOOLEAN, DATE, TEXT, Type
+from postline.views.sql import operations, powers, texts, time_formats, times
+from postline.views.sql.conversions import cast
 from postline.views.sql.intervals import is_interval, read_interval
 from postline.views.sql.limits import EXPRESSION_SIZE_MAX
+from postline.views.sql.operations import quoted_text
 from postline.views.sql.parser import span_of
 from postline.views.sql.source import Name, Refusal
+from postline.views.sql.syntax import Bind, plus_interval
+from postline.views.sql.texts import Build
 
 
 @dataclass(frozen=True)
-class Scalar:
-    usage: str
-    arguments_min: int
-    arguments_max: int
-    build: Callable[[Sequence[Expression], str], Expression]
+class Signature:
+    """The parameters are as a message shows them. One in brackets may be left out, and `...` stands for any more."""
+
+    parameters: str
+
+    def takes(self, count: int) -> bool:
+        names = self.parameters.split(", ")
+        needed = sum(name[0] not in "[." for name in names)
+        return needed <= count <= (EXPRESSION_SIZE_MAX if names[-1] == "..." else len(names))
 
 
-_SCALARS = {
-    "ABS": Scalar("ABS(x)", 1, 1, lambda values, sql: operations.absolute(values[0], sql)),
-    "ROUND": Scalar("ROUND(x, places)", 1, 2, lambda values, sql: operations.rounded(Function.ROUND, values, sql)),
-    "ROUND_EVEN": Scalar(
-        "ROUND_EVEN(x, places)", 1, 2, lambda values, sql: operations.rounded(Function.ROUND_EVEN, values, sql)
-    ),
-    "COALESCE": Scalar("COALESCE(x, y, ...)", 1, EXPRESSION_SIZE_MAX, operations.coalesce),
-    "IFNULL": Scalar("IFNULL(x, y)", 2, 2, operations.coalesce),
-    "NULLIF": Scalar("NULLIF(x, y)", 2, 2, lambda values, sql: operations.null_if(values[0], values[1], sql)),
-    "IF": Scalar(
-        "IF(condition, x, y)", 3, 3, lambda values, sql: operations.case([(values[0], values[1])], values[2], sql)
-    ),
-    "DATE_TRUNC": Scalar("DATE_TRUNC('month', time)", 2, 2, times.date_trunc),
+@dataclass(frozen=True)
+class Scalar(Signature):
+    build: Build
+
+
+@dataclass(frozen=True)
+class OfIntervals(Signature):
+    """It reads its arguments as they were written, since an INTERVAL is not a value."""
+
+    read: Callable[[list[exp.Expr], Bind, str], Expression]
+
+
+def _unary(parameter: str, build: Callable[[Expression, str], Expression]) -> Scalar:
+    return Scalar(parameter, lambda values, sql: build(values[0], sql))
+
+
+def _binary(build: Callable[[Expression, Expression, str], Expression]) -> Scalar:
+    return Scalar("x, y", lambda values, sql: build(values[0], values[1], sql))
+
+
+def _of_text(function: Function, result: Type, **parameters: Type) -> Scalar:
+    return Scalar(", ".join(parameters), texts.plain(function, result, *parameters.values()))
+
+
+def _time_bucket(nodes: list[exp.Expr], bind: Bind, sql: str) -> Expression:
+    width, time, *rest = nodes
+    anchor = None if not rest else read_interval(rest[0]) if is_interval(rest[0]) else bind(rest[0])[0]
+    return times.time_bucket(read_interval(width), bind(time)[0], anchor, sql)
+
+
+_NUMBERS = {
+    "ABS": _unary("x", operations.absolute),
+    "SIGN": _unary("x", operations.sign),
+    "ROUND": Scalar("x, [places]", partial(operations.rounded, Function.ROUND)),
+    "ROUND_EVEN": Scalar("x, [places]", partial(operations.rounded, Function.ROUND_EVEN)),
+    "TRUNC": Scalar("x, [places]", partial(operations.rounded, Function.TRUNC)),
+    "FLOOR": Scalar("x", partial(operations.rounded, Function.FLOOR)),
+    "CEIL CEILING": Scalar("x", partial(operations.rounded, Function.CEIL)),
+    "MOD": _binary(partial(operations.arithmetic, Function.MODULO)),
+    "POWER POW": Scalar("x, y", powers.power),
+    "SQRT": Scalar("x", partial(powers.of_doubles, Function.SQRT)),
+    "LN": Scalar("x", partial(powers.of_doubles, Function.LN)),
+    "LOG10": Scalar("x", partial(powers.of_doubles, Function.LOG10)),
+    "EXP": Scalar("x", partial(powers.of_doubles, Function.EXP)),
 }
+_CHOICES = {
+    "COALESCE": Scalar("x, ...", operations.coalesce),
+    "IFNULL": Scalar("x, y", operations.coalesce),
+    "NULLIF": _binary(operations.null_if),
+    "IF": Scalar("condition, x, y", lambda values, sql: operations.case([(values[0], values[1])], values[2], sql)),
+    "TRY": _unary("x", operations.tried),
+    "GREATEST": Scalar("x, ...", partial(operations.extreme, Function.GREATEST)),
+    "LEAST": Scalar("x, ...", partial(operations.extreme, Function.LEAST)),
+}
+_TEXTS = {
+    "CONCAT": Scalar("x, ...", texts.concat),
+    "LENGTH LEN CHAR_LENGTH": _of_text(Function.LENGTH, BIGINT, text=TEXT),
+    "UPPER": _of_text(Function.UPPER, TEXT, text=TEXT),
+    "LOWER": _of_text(Function.LOWER, TEXT, text=TEXT),
+    "LTRIM": Scalar("text, [characters]", texts.trim(Function.LTRIM)),
+    "RTRIM": Scalar("text, [characters]", texts.trim(Function.RTRIM)),
+    "SUBSTR": Scalar("text, start, [length]", texts.substring),
+    "LEFT": _of_text(Function.LEFT, TEXT, text=TEXT, length=BIGINT),
+    "RIGHT": _of_text(Function.RIGHT, TEXT, text=TEXT, length=BIGINT),
+    "LPAD": _of_text(Function.LPAD, TEXT, text=TEXT, length=BIGINT, filler=TEXT),
+    "RPAD": _of_text(Function.RPAD, TEXT, text=TEXT, length=BIGINT, filler=TEXT),
+    "REPLACE": _of_text(Function.REPLACE, TEXT, text=TEXT, old=TEXT, new=TEXT),
+    "SPLIT_PART": _of_text(Function.SPLIT_PART, TEXT, text=TEXT, separator=TEXT, number=BIGINT),
+    "STRPOS INSTR": _of_text(Function.STRPOS, BIGINT, text=TEXT, wanted=TEXT),
+    "CONTAINS": _of_text(Function.CONTAINS, BOOLEAN, text=TEXT, wanted=TEXT),
+    "STARTS_WITH": _of_text(Function.STARTS_WITH, BOOLEAN, text=TEXT, wanted=TEXT),
+    "ENDS_WITH": _of_text(Function.ENDS_WITH, BOOLEAN, text=TEXT, wanted=TEXT),
+}
+_TIMES: dict[str, Scalar | OfIntervals] = {
+    **{name.upper(): _unary("time", partial(times.date_part, name)) for name in times.PART_NAMES},
+    "DATE_PART DATEPART": Scalar(
+        "'part', time", lambda values, sql: times.date_part(quoted_text(values[0], "part", "year"), values[1], sql)
+    ),
+    "DATE_TRUNC DATETRUNC": Scalar("'unit', time", times.date_trunc),
+    "DATE_DIFF DATEDIFF": Scalar("'unit', start, end", times.date_diff),
+    "DATE_ADD": OfIntervals("time, interval", lambda nodes, bind, sql: plus_interval(nodes[0], nodes[1], 1, bind, sql)),
+    "TIME_BUCKET": OfIntervals("interval, time, [origin or offset or zone]", _time_bucket),
+    "LAST_DAY": Scalar("time", times.last_day),
+    "MAKE_DATE": Scalar("year, month, day", times.make_date),
+    "DATE": _unary("time", lambda value, sql: cast(value, DATE, sql)),
+    "TIMEZONE": Scalar("'zone', time", lambda values, sql: times.at_time_zone(values[1], values[0], sql)),
+    "EPOCH_MS": _unary("x", times.epoch_ms),
+    "EPOCH_US": _unary("time", partial(times.since_1970, "microsecond")),
+    "TO_TIMESTAMP": _unary("seconds", times.to_timestamp),
+    "STRFTIME": Scalar("time, 'format'", time_formats.strftime),
+    "DAYNAME": _unary("time", lambda value, sql: time_formats.formatted(value, "%A", sql)),
+    "MONTHNAME": _unary("time", lambda value, sql: time_formats.formatted(value, "%B", sql)),
+}
+SCALARS = {name: scalar for names, scalar in (_NUMBERS | _CHOICES | _TEXTS | _TIMES).items() for name in names.split()}
+_WITH_GRAMMAR = ("CAST", "TRY_CAST", "EXTRACT", "POSITION", "SUBSTRING", "TRIM")
 _CURES = {
-    "AVG": "Use SUM(x) / COUNT(x).",
     "COUNT_IF": "Use COUNT(*) FILTER (WHERE condition).",
-    "NOW": "A result may not depend on the wall clock; use a column of the record.",
-    **dict.fromkeys(("MIN", "MAX", "ARG_MIN", "ARG_MAX"), "The aggregates are SUM and COUNT."),
-    **dict.fromkeys(("LEAST", "GREATEST", "SIGN"), "Use CASE."),
-    **dict.fromkeys(("FLOOR", "CEIL", "CEILING", "TRUNC"), "Use ROUND or ROUND_EVEN."),
-    **dict.fromkeys(("DATE", "DATE_TRUNC", "TIME_BUCKET"), "CAST(x AS DATE) gives the day."),
+    "LOG": "Use LOG10 or LN.",
+    "CONCAT_WS": "Use CONCAT or ||.",
+    "STRPTIME": "CAST text in ISO 8601, or use MAKE_DATE.",
+    **dict.fromkeys(("AGE", "DATE_SUB"), "Use DATE_DIFF, or subtract an INTERVAL."),
+    **dict.fromkeys(("NOW", "TODAY"), "A result may not depend on the wall clock; use a column of the record."),
+    **dict.fromkeys(("RANDOM", "UUID"), "A result depends only on the records; send the value as a field."),
+    **dict.fromkeys(("REGEXP_MATCHES", "REGEXP_EXTRACT", "REGEXP_REPLACE"), "Use LIKE, SPLIT_PART or REPLACE."),
 }
 
 
-def scalar_named(name: Name) -> Scalar:
+def scalar_named(name: Name) -> Scalar | OfIntervals:
     upper = name.text.upper()
-    if upper in _SCALARS:
-        return _SCALARS[upper]
-    known = sorted((*_SCALARS, *AggregateFunction.__members__, "CAST"))
+    if upper in SCALARS:
+        return SCALARS[upper]
+    known = sorted((*SCALARS, *AggregateFunction.__members__, *_WITH_GRAMMAR))
     cure = f" {_CURES[upper]}" if upper in _CURES else did_you_mean(upper, known)
-    listing = f" The functions are {', '.join(known)}."
-    raise Refusal(name.span, f"The function {name} is not supported.{cure or listing}")
+    raise Refusal(name.span, f"The function {name} is not supported.{cure or ' See docs/functions.md.'}")
 
 
-def call_scalar(name: Name, node: exp.Expr, bind: Callable[..., list[Expression]], sql: str) -> Expression:
-    if name.folded == "time_bucket" and len(node.expressions) in (2, 3):
-        width, time, *rest = node.expressions
-        anchor = None if not rest else read_interval(rest[0]) if is_interval(rest[0]) else bind(rest[0])[0]
-        return times.time_bucket(read_interval(width), bind(time)[0], anchor, sql)
+def call_scalar(name: Name, node: exp.Expr, bind: Bind, sql: str) -> Expression:
     scalar = scalar_named(name)
-    if not scalar.arguments_min <= len(node.expressions) <= scalar.arguments_max:
-        raise Refusal(span_of(node), f"This call has the wrong number of arguments. Write {scalar.usage}.")
+    if not scalar.takes(len(node.expressions)):
+        usage = f"{name.text.upper()}({scalar.parameters})"
+        raise Refusal(span_of(node), f"This call has the wrong number of arguments. Write {usage}.")
+    if isinstance(scalar, OfIntervals):
+        return scalar.read(node.expressions, bind, sql)
     return scalar.build(bind(*node.expressions), sql)

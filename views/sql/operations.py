@@ -24,6 +24,8 @@ def arithmetic(function: Function, left: Expression, right: Expression, sql: str
         result = QUOTIENT
     elif types <= {BIGINT, HUGEINT}:
         result = HUGEINT if HUGEINT in types else BIGINT
+    elif function is Function.MODULO:
+        result = common_type((left, right))
     elif function is Function.MULTIPLY:
         scale = left.type.scale + right.type.scale
         if scale > DIGITS_MAX:
@@ -53,6 +55,11 @@ def negate(value: Expression, sql: str) -> Expression:
 def absolute(value: Expression, sql: str) -> Expression:
     require_number(value)
     return call(Function.ABS, (value,), value.type, sql)
+
+
+def sign(value: Expression, sql: str) -> Expression:
+    require_number(value)
+    return call(Function.SIGN, (value,), BIGINT, sql)
 
 
 def rounded(function: Function, arguments: Sequence[Expression], sql: str) -> Expression:
@@ -114,6 +121,16 @@ def coalesce(values: Sequence[Expression], sql: str) -> Expression:
     return Call(Function.COALESCE, arguments, result, all(value.nullable for value in values), sql)
 
 
+def tried(value: Expression, sql: str) -> Expression:
+    return Call(Function.TRY, (value,), value.type, nullable=True) if isinstance(value, Call) else value
+
+
+def extreme(function: Function, values: Sequence[Expression], sql: str) -> Expression:
+    result = common_type(values)
+    arguments = tuple(convert(value, result, sql) for value in values)
+    return Call(function, arguments, result, all(value.nullable for value in values), sql)
+
+
 def case(branches: Sequence[tuple[Expression, Expression]], otherwise: Expression, sql: str) -> Expression:
     results = [*(value for _, value in branches), otherwise]
     result = common_type(results)
@@ -136,7 +153,7 @@ def require_number(value: Expression) -> None:
     if is_time(value.type):
         raise Mistyped(f"This needs a number, not a {value.type}. Add an INTERVAL, or use date_diff or EXTRACT.")
     if not is_number(value.type):
-        raise Mistyped(f"This needs a number, not {value.type}. Declare the column as a number, or use CASE.")
+        raise Mistyped(f"This needs a number, not {value.type}. CAST it, or declare the column as a number.")
 
 
 def whole(value: Expression) -> Expression:

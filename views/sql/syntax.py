@@ -5,9 +5,9 @@ from collections.abc import Callable
 from sqlglot import exp
 
 from postline.views.plan.expressions import LOCAL_TIME, Expression, Function
-from postline.views.plan.types import TIMESTAMP
-from postline.views.sql import operations, times
-from postline.views.sql.conversions import cast, convert, is_time
+from postline.views.plan.types import BIGINT, TEXT, TIMESTAMP
+from postline.views.sql import operations, powers, texts, times
+from postline.views.sql.conversions import cast, convert, is_time, try_cast
 from postline.views.sql.intervals import is_interval, read_interval, unit_named
 from postline.views.sql.literals import Mistyped
 from postline.views.sql.parser import span_of
@@ -21,7 +21,19 @@ _ARITHMETIC: dict[type[exp.Expr], Function] = {
     exp.Sub: Function.SUBTRACT,
     exp.Mul: Function.MULTIPLY,
     exp.Div: Function.DIVIDE,
+    exp.Mod: Function.MODULO,
 }
+_ENDS = {"LEADING": (Function.LTRIM,), "TRAILING": (Function.RTRIM,)}
+
+
+def _of_parts(build: texts.Build, *parts: str) -> Builder:
+    """For a node whose parts are all values. The last may be missing."""
+
+    def builder(node: exp.Expr, bind: Bind, sql: str) -> Expression:
+        only(node, *parts, "safe")
+        return build(bind(*(node.args[part] for part in parts if node.args.get(part))), sql)
+
+    return builder
 
 
 def _arithmetic(node: exp.Expr, bind: Bind, sql: str) -> Expression:
@@ -59,9 +71,33 @@ def _interval(node: exp.Expr, bind: Bind, sql: str) -> Expression:
 
 
 def _cast(node: exp.Expr, bind: Bind, sql: str) -> Expression:
-    only(node, "this", "to")
+    only(node, "this", "to", "safe")
+    if is_interval(node):
+        return _interval(node, bind, sql)
     target = type_named(span_of(node.args["to"]))
-    return cast(bind(node.this)[0], target, sql)
+    return (try_cast if type(node) is exp.TryCast else cast)(bind(node.this)[0], target, sql)
+
+
+def _like(node: exp.Expr, bind: Bind, sql: str) -> Expression:
+    like, escape = (node.this, bind(node.expression)[0]) if type(node) is exp.Escape else (node, None)
+    if type(like) not in (exp.Like, exp.ILike):
+        raise Mistyped("ESCAPE follows LIKE or ILIKE.")
+    only(like, "this", "expression", "negate")
+    text, pattern = bind(like.this, like.expression)
+    matches = texts.like(text, pattern, escape, sql, any_case=type(like) is exp.ILike)
+    return operations.inverse(matches) if like.args.get("negate") else matches
+
+
+def _substring(node: exp.Expr, bind: Bind, sql: str) -> Expression:
+    if not node.args.get("start"):
+        raise Mistyped("This call has the wrong number of arguments. Write SUBSTRING(text, start, [length]).")
+    return _of_parts(texts.substring, "this", "start", "length")(node, bind, sql)
+
+
+def _trim(node: exp.Expr, bind: Bind, sql: str) -> Expression:
+    only(node, "this", "expression", "position")
+    ends = _ENDS.get(str(node.args.get("position")), (Function.LTRIM, Function.RTRIM))
+    return texts.trim(*ends)(bind(*filter(None, (node.this, node.expression))), sql)
 
 
 def _at_time_zone(node: exp.Expr, bind: Bind, sql: str) -> Expression:
@@ -92,7 +128,14 @@ def _extract(node: exp.Expr, bind: Bind, sql: str) -> Expression:
 SYNTAX: dict[type[exp.Expr], Builder] = {
     **dict.fromkeys(_ARITHMETIC, _arithmetic),
     exp.Interval: _interval,
-    exp.Cast: _cast,
+    exp.IntDiv: _of_parts(lambda pair, sql: operations.divide_whole(pair[0], pair[1], sql), "this", "expression"),
+    exp.Pow: _of_parts(powers.power, "this", "expression"),
+    **dict.fromkeys((exp.Cast, exp.TryCast), _cast),
+    **dict.fromkeys((exp.Like, exp.ILike, exp.Escape), _like),
+    exp.DPipe: _of_parts(texts.join, "this", "expression"),
+    exp.StrPosition: _of_parts(texts.plain(Function.STRPOS, BIGINT, TEXT, TEXT), "this", "substr"),
+    exp.Substring: _substring,
+    exp.Trim: _trim,
     exp.AtTimeZone: _at_time_zone,
     exp.Extract: _extract,
 }

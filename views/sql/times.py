@@ -111,15 +111,19 @@ def date_diff(values: Sequence[Expression], sql: str) -> Expression:
     return _boundaries(start, end, unit)
 
 
-def epoch_count(unit: str, value: Expression, sql: str) -> Expression:
-    """From a time to the units since 1970, or from those to a time."""
-    if value.type.is_exact and value is not NULL:
-        return shifted(EPOCH, UNITS[unit], sql, value)
-    return _boundaries(EPOCH, as_time(value), UNITS[unit])
+def since_1970(unit: str, time: Expression, sql: str) -> Expression:
+    return _boundaries(EPOCH, as_time(time), UNITS[unit])
 
 
-def to_timestamp(values: Sequence[Expression], sql: str) -> Expression:
-    micros = operations.arithmetic(Function.MULTIPLY, values[0], integer(1_000_000), sql)
+def epoch_ms(value: Expression, sql: str) -> Expression:
+    """From a time to milliseconds since 1970, or from those to a time."""
+    if value.type.is_exact:
+        return shifted(EPOCH, UNITS["millisecond"], sql, value)
+    return since_1970("millisecond", value, sql)
+
+
+def to_timestamp(seconds: Expression, sql: str) -> Expression:
+    micros = operations.arithmetic(Function.MULTIPLY, seconds, integer(1_000_000), sql)
     return shifted(EPOCH, _TICK, sql, convert(micros, BIGINT, sql))
 
 
@@ -160,7 +164,7 @@ def bucket_end(key: Expression) -> Expression | None:
     if not is_bucket:
         return None
     end_of_time = moment("9999-12-31 23:59:59.999999", TIMESTAMP)
-    return operations.coalesce((Call(Function.TRY, (bound,), TIMESTAMP, nullable=True), end_of_time), "")
+    return operations.coalesce((operations.tried(bound, ""), end_of_time), "")
 
 
 def _first_reaching(step: Call, bound: Expression) -> Expression | None:

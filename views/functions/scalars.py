@@ -1,4 +1,4 @@
-"""Staged readers of one value's text: exact numbers and keywords. None of them rounds or guesses."""
+"""Staged readers of one value's text: exact numbers and keywords. None of them guesses, or rounds unasked."""
 
 from collections.abc import Mapping
 from enum import IntEnum
@@ -97,7 +97,7 @@ def fail(condition: Bool, flaw: Flaw = Flaw.SPELLING) -> None:
 
 
 @routine
-def read_number(text: Span, scale: Int, result: Span) -> None:
+def read_number(text: Span, scale: Int, result: Span, rounds: bool = False) -> None:
     """Gives a Flaw, and sets `result` to the number times ten to the `scale`, in 128 bits.
 
     Zeros are held back until a digit follows, so any number of them is fine.
@@ -126,10 +126,28 @@ def read_number(text: Span, scale: Int, result: Span) -> None:
     fail(~any_digit.value | ~cursor.ended)
     with when(digits.value > 0):
         shift.value += zeros.value
-        fail(shift.value < 0, Flaw.PLACES)
+        if rounds:
+            with when((shift.value < 0) & (digits.value + shift.value <= DIGITS_MAX)):
+                number.value = _first_digits(text, digits.value + shift.value)
+                digits.value, shift.value = digits.value + shift.value, Int.of(0)
+        fail((shift.value < 0) & Bool.of(not rounds), Flaw.PLACES)
         fail(digits.value + shift.value > DIGITS_MAX, Flaw.RANGE)
         magnitude = number.value * power_of_ten(shift.value, 128)
         result.store(0, select(negative, -magnitude, magnitude))
+
+
+def _first_digits(text: Span, wanted: Int) -> Int:
+    """Of a number that has more after its leading zeros, rounded by the next."""
+    cursor, number, left = _Cursor(text), Var(Int.of(0, 128)), Var(wanted)
+    with loop() as digits:
+        digits.leave(left.value < 0)
+        digit = cursor.byte - ord("0")
+        cursor.step(TRUE)
+        digits.repeat(~digit.below(10) | (digit == 0) & (left.value == wanted))
+        longer, rounded = number.value * 10 + digit.unsigned(128), number.value + (digit >= 5).as_int(128)
+        number.value = select(left.value > 0, longer, rounded)
+        left.value -= 1
+    return number.value
 
 
 def _exponent(cursor: _Cursor) -> Int:
@@ -146,6 +164,9 @@ def _exponent(cursor: _Cursor) -> Int:
 def keywords(meanings: Mapping[str, int]) -> bytes:
     """A table for `read_keyword`. The words are in lower case, and have at most seven letters."""
     return b"".join(word.encode().ljust(7, b"\0") + bytes([len(word), number]) for word, number in meanings.items())
+
+
+TRUTHS = keywords(dict.fromkeys(["true", "t", "yes", "y", "1"], 1) | dict.fromkeys(["false", "f", "no", "n", "0"], 0))
 
 
 @routine

@@ -1,12 +1,12 @@
 """A staged reader of ISO 8601: a date, then perhaps a time, its seconds, their fraction and an offset."""
 
-from postline.adapters.formats.peek import PEEK_BYTES
-from postline.adapters.formats.scalars import Flaw, append_digits, digit_bits, fail, power_of_ten
+from postline.views.functions.calendar import days_of, month_length
+from postline.views.functions.scalars import Flaw, append_digits, digit_bits, fail, power_of_ten
 from postline.views.staging import FALSE, Int, Span, Var, give, routine, select, when
 
-_MONTH_DAYS = bytes([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
+INSTANT_BYTES = 64  # The reader looks at this many, however short the text.
 _DATE_END, _MINUTES_END, _SECONDS_END, _FRACTION_START = 10, 16, 19, 20
-_LENGTH_MAX = PEEK_BYTES - 8
+_LENGTH_MAX = INSTANT_BYTES - 8
 _PLACES = 6
 
 
@@ -16,7 +16,7 @@ def read_instant(peeked: Span, length: Int, result: Span) -> None:
 
     What follows the text is arbitrary, so it may decide nothing.
     """
-    text, result = peeked.part(0, PEEK_BYTES), result.part(0, 16)
+    text, result = peeked.part(0, INSTANT_BYTES), result.part(0, 16)
     fail((length < _DATE_END) | (length > _LENGTH_MAX))
     result.set(0, _days(text))
     with when(length == _DATE_END):
@@ -39,8 +39,8 @@ def read_instant(peeked: Span, length: Int, result: Span) -> None:
                 finer.value = (~fraction.matches(0, 32, any_of=b"0") >> _PLACES).trailing_zeros() < places - _PLACES
             at.value = _FRACTION_START + places
     minutes = hour * 60 + minute - _offset_minutes(text.part(at.value, 12), length - at.value)
-    fail(finer.value, Flaw.PLACES)
     result.set(1, minutes * 60 * 10**_PLACES + micros.value)
+    fail(finer.value, Flaw.PLACES)
 
 
 def _pairs(text: Span, at: Int | int, picture: str) -> list[Int]:
@@ -61,12 +61,8 @@ def _days(text: Span) -> Int:
     year = century * 100 + of_century
     fail((year == 0) | ~month.between(1, 12))
     with when(~day.between(1, 28)):
-        leap_day = (month == 2) & (select(of_century == 0, century, of_century) & 3 == 0)
-        fail(~(day - 1).below(Span.constant(_MONTH_DAYS).byte(month - 1) + leap_day.as_int()))
-    early = (month <= 2).as_int()  # Years are counted from March, which puts the leap day last.
-    years, months = year - early, month + 12 * early - 3
-    centuries = years.divided(100)[0]
-    return years * 365 + (years >> 2) - centuries + (centuries >> 2) + (months * 153 + 2).divided(5)[0] + day - 719_469
+        fail(~(day - 1).below(month_length(year, month)))
+    return days_of(year, month, day)
 
 
 def _offset_minutes(text: Span, length: Int) -> Int:
