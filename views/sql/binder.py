@@ -4,14 +4,15 @@ Binding never fails: a part with a fault is recorded and becomes FAULTY, as does
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from sqlglot import exp
 
 from postline.views.plan.expressions import Call, ColumnRef, Expression, Function, Literal
-from postline.views.plan.selects import AggregateFunction
-from postline.views.plan.types import BOOLEAN, TEXT
+from postline.views.plan.types import BOOLEAN, TEXT, Kind
 from postline.views.sql import operations
+from postline.views.sql.aggregate_calls import call_aggregate, is_aggregate
 from postline.views.sql.aggregates import Aggregates, has_aggregate
 from postline.views.sql.catalog import Catalog
 from postline.views.sql.conversions import FAULTY, NULL, is_faulty, storable
@@ -60,9 +61,8 @@ class Binder:
         self.aliases: dict[str, Expression] = {}  # Of the columns selected so far.
         self.group_keys: list[Expression] | None = None  # In HAVING, where an alias hides any other column.
         self.saw_aggregate = False
-        # These two go by identity, and so each keeps its expressions alive.
-        self._mentions: dict[int, tuple[ColumnRef, Name]] = {}
-        self._measures: dict[int, tuple[Call, int, int]] = {}
+        self.calls_can_be_null = False  # As in a lenient element, or in a key that a subtotal leaves out.
+        self._measures: dict[int, tuple[Call, int, int]] = {}  # By identity, and so it keeps each call alive.
         self._root: exp.Expr = exp.Null()
         self._depth = 0
 
@@ -90,12 +90,12 @@ class Binder:
             self.catalog.faults.add(span, str(error))
             return FAULTY
 
-    def mention(self, reference: ColumnRef, span: Span, spelling: str = "") -> ColumnRef:
-        self._mentions[id(reference)] = (reference, Name(spelling or str(span), span))
-        return reference
-
-    def mentioned_as(self, reference: ColumnRef) -> Name:
-        return self._mentions[id(reference)][1]
+    def mention(self, value: Expression, span: Span, spelling: str = "") -> Expression:
+        """A copy of a column that can be traced to where it was written."""
+        if isinstance(value, ColumnRef):
+            value = replace(value)
+            self.scope.numbering.mentions[id(value)] = (value, Name(spelling or str(span), span))
+        return value
 
     def _bind(self, node: exp.Expr) -> Expression:
         span = span_of(node)
@@ -112,7 +112,7 @@ class Binder:
             size, depth = self._measure(built)
             if size > EXPRESSION_SIZE_MAX or depth > EXPRESSION_DEPTH_MAX:
                 raise Refusal(span, _TOO_LARGE if size > EXPRESSION_SIZE_MAX else _TOO_DEEP)
-            value = built
+            value = replace(built, nullable=True) if self.calls_can_be_null and isinstance(built, Call) else built
         self._depth -= 1
         return value
 
@@ -120,6 +120,9 @@ class Binder:
         values = list(map(self._bind, nodes))
         if is_faulty(*values):
             raise Abandoned
+        for node, value in zip(nodes, values, strict=True):
+            if value.type.kind is Kind.LIST:
+                raise Refusal(span_of(node), "A list can only be passed on whole. To read its fields, UNNEST it.")
         return values
 
     def _measure(self, value: Expression) -> tuple[int, int]:
@@ -215,39 +218,28 @@ class Binder:
         return operations.case(list(zip(tests, results, strict=True)), values[len(parts)] if default else NULL, sql)
 
     def _function(self, node: exp.Expr, sql: str) -> Expression:
+        if is_aggregate(node):
+            self.saw_aggregate = True
+            return self._aggregate(node, self.aggregates, sql)
+        if type(node) is exp.Filter:
+            self._bind_all(node.this)
+            raise Refusal(span_of(node), "FILTER follows an aggregate. Elsewhere, use CASE.")
         only(node, "this", "expressions")
-        if node.name.upper() in AggregateFunction.__members__:
-            return self._aggregate(node, None, sql)
         return call_scalar(_called(node), node, self._bind_all, sql)
 
-    def _filter(self, node: exp.Expr, sql: str) -> Expression:
-        only(node, "this", "expression")
-        if type(node.this) is not exp.Anonymous or node.this.name.upper() not in AggregateFunction.__members__:
-            self._bind_all(node.this)
-            raise Refusal(span_of(node), "FILTER follows SUM or COUNT. Elsewhere, use CASE.")
-        return self._aggregate(node.this, node.expression.this, sql)
-
-    def _aggregate(self, call: exp.Expr, where: exp.Expr | None, sql: str) -> Expression:
-        self.saw_aggregate = True
-        is_count = call.name.upper() == "COUNT"
-        arguments = call.expressions
-        if is_count and len(arguments) == 1 and type(arguments[0]) is exp.Star:
-            only(arguments[0])
-            arguments = []
-        elif len(arguments) > 1 or not (arguments or is_count):
-            raise Refusal(span_of(call), f"{call.name.upper()} takes one argument.")
+    def _aggregate(self, node: exp.Expr, aggregates: Aggregates, sql: str) -> Expression:
         group_keys, self.group_keys = self.group_keys, None
         try:
-            values = self._bind_all(*arguments, *filter(None, (where,)))
+            return call_aggregate(node, aggregates, self._bind_arguments, sql)
         finally:
             self.group_keys = group_keys
-        if any(map(has_aggregate, values)):
-            raise Refusal(span_of(call), "An aggregate cannot hold another. Compute the inner one in a view.")
-        self.catalog.spend(sum(self._measure(value)[0] for value in values), span_of(call))
-        condition = values[-1] if where else None
-        if is_count:
-            return self.aggregates.count(values[0] if arguments else None, condition, sql)
-        return self.aggregates.sum(values[0], condition, sql)
+
+    def _bind_arguments(self, *nodes: exp.Expr) -> list[Expression]:
+        """Values that are computed in a step of their own, and so are no part of the expression around them."""
+        values = list(map(storable, self._bind_all(*nodes)))
+        for node, value in zip(nodes, values, strict=True):
+            self.catalog.spend(self._measure(value)[0], span_of(node))
+        return values
 
 
 def _called(node: exp.Expr) -> Name:
@@ -264,5 +256,5 @@ _BUILDERS: dict[type[exp.Expr], Callable[[Binder, exp.Expr, str], Expression]] =
     exp.Between: Binder._between,
     exp.Case: Binder._case,
     exp.Anonymous: Binder._function,
-    exp.Filter: Binder._filter,
+    exp.Filter: Binder._function,
 }

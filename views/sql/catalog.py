@@ -1,9 +1,10 @@
 """What is known of a program while it is being compiled."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from postline.views.faults import did_you_mean
-from postline.views.plan.program import Element
+from postline.views.plan.program import Access, Element
 from postline.views.sql.limits import NAME_LENGTH_MAX, PROGRAM_SIZE_MAX
 from postline.views.sql.source import Abandoned, Faults, Name, Refusal, Span
 
@@ -16,9 +17,12 @@ class Catalog:
         self.doubtful: set[str] = set()  # Names that an unreadable statement may have defined.
         self.is_complete = True  # Whether every file could be read to its end.
         self.back_dated: set[str] = set()  # Windows that say what a late row does.
-        self.origins: dict[
-            str, frozenset[str]
-        ] = {}  # The declared streams and windows that an element's rows are from.
+        self.targets: set[str] = set()  # Of INSERT INTO, in lower case.
+        self.depths: dict[str, int] = {}  # Each max_depth.
+        self.origins: dict[str, frozenset[str]] = {}  # The declared elements that an element's rows are from.
+        self.bucket_widths: dict[tuple[str, int], int] = {}  # Microseconds from a column of a hop to its window's end.
+        self._fed_by_streams: set[str] = set()
+        self._parts: Counter[str] = Counter()
         self._size = 0
 
     def __getitem__(self, name: str) -> Element:
@@ -26,16 +30,27 @@ class Catalog:
 
     def add(self, element: Element) -> None:
         self.elements[element.name.lower()] = element
-        self.origins[element.name] = self.origins_of(element)
+        origins = frozenset[str]().union(*(self.origins[source] for source in element.sources))
+        self.origins[element.name] = origins or frozenset((element.name,))
+        if self.is_fed_by_stream(element):
+            self._fed_by_streams.add(element.name)
 
-    def origins_of(self, element: Element) -> frozenset[str]:
-        if not element.selects:
-            return frozenset((element.name,))
-        return frozenset().union(*(self.origins[select.source] for select in element.selects))
+    def withdraw(self, part: Element) -> None:
+        """Forget a part that nothing reads."""
+        del self.elements[part.name.lower()]
+
+    def name_part(self, owner: str) -> str:
+        self._parts[owner] += 1
+        return f"_{owner}_{self._parts[owner]}"
+
+    def is_fed_by_stream(self, element: Element) -> bool:
+        if not element.sources:
+            return not element.is_window or element.access is not Access.INPUT or element.name.lower() in self.targets
+        return not element.is_window or not self._fed_by_streams.isdisjoint(element.sources)
 
     def find(self, name: Name) -> Element:
         name = name.span.source.full_name(name)
-        if name.folded in self.elements:
+        if name.folded in self.elements and not name.text.startswith("_"):
             return self.elements[name.folded]
         if name.folded in self.spellings or name.folded in self.doubtful or not self.is_complete:
             raise Abandoned
@@ -50,13 +65,20 @@ class Catalog:
             self.faults.raise_if_any()
 
     def check_column_names(self, names: Iterable[Name]) -> None:
-        seen = set()
+        sound = []
         for name in names:
             if name.text.startswith("_"):
                 self.faults.add(name.span, f"Column names that start with _ are reserved. Rename {name}.")
             elif not 0 < len(name.text) <= NAME_LENGTH_MAX or not name.text.isprintable():
                 self.faults.add(name.span, f"Give this column a name of 1 to {NAME_LENGTH_MAX} printable characters.")
-            elif name.folded in seen:
+            else:
+                sound.append(name)
+        self.check_distinct_names(sound)
+
+    def check_distinct_names(self, names: Iterable[Name]) -> None:
+        seen = set()
+        for name in names:
+            if name.folded in seen:
                 self.faults.add(name.span, f"There is already a column named {name}. Give this one another name.")
             seen.add(name.folded)
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from postline.views.faults import Fault, ProgramError
 from postline.views.plan.program import Access, Check, Program
@@ -16,8 +17,7 @@ from postline.views.sql.modules.instance import Binding, full_names
 from postline.views.sql.modules.loading import Loader
 from postline.views.sql.options import apply_options
 from postline.views.sql.rules import Rules
-from postline.views.sql.selects import names_read
-from postline.views.sql.source import Faults, Name, Source, Span
+from postline.views.sql.source import Abandoned, Faults, Name, Refusal, Source, Span
 from postline.views.sql.statements import (
     CheckDefinition,
     Declaration,
@@ -27,6 +27,7 @@ from postline.views.sql.statements import (
     View,
     split_statements,
 )
+from postline.views.sql.tables import names_read
 
 # A name is used as it is in file names, URLs, Redis keys and metrics.
 _SAFE_NAME = re.compile(rf"[A-Za-z][A-Za-z0-9_]{{0,{NAME_LENGTH_MAX - 1}}}")
@@ -46,6 +47,10 @@ def compile_program(sources: Mapping[str, str], modules: Mapping[str, str] | Non
     loader = Loader(modules or {}, catalog, sum(len(text) for _, text in texts))
     statements = loader.read(spans)
     spans, texts = [*spans, *loader.spans], (*texts, *sorted(loader.sources.items()))
+    for statement in statements:
+        if isinstance(statement, Insert):
+            with suppress(Refusal, Abandoned):  # Its faults are found when it is planned.
+                catalog.targets.update(name.folded for name in full_names([redirected(statement).target]))
     for definition in _in_dataflow_order(_definitions(statements, catalog), faults):
         with faults.recovering():
             if isinstance(definition, Binding):

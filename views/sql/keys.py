@@ -4,22 +4,22 @@ A row is known by its branch and by its key in that branch's window. Selected co
 hidden columns carry the rest.
 """
 
-from postline.views.plan.expressions import ColumnRef, Expression, Literal
-from postline.views.plan.program import Element
+from collections.abc import Sequence
+
+from postline.views.plan.expressions import Expression, Literal
 from postline.views.plan.types import DOUBLE
 from postline.views.sql.literals import integer
 
 Values = list[Expression]
 
 
-def reference_to(element: Element, index: int) -> ColumnRef:
-    return ColumnRef(index, element.columns[index].type, element.columns[index].nullable)
-
-
-def infer_key(sources: list[Element], rows: list[Values], columns: list[Values]) -> tuple[list[int], list[Values]]:
+def infer_key(
+    sources: Sequence[Sequence[Expression]], rows: list[Values], columns: list[Values]
+) -> tuple[list[int], list[Values]]:
     """The key's indexes, and the hidden columns that it needs after the selected ones.
 
-    `rows` has what each branch selects. `columns` has the same values column by column, in their common types.
+    `sources` has each branch's key, and `rows` what it selects.
+    `columns` has the same values column by column, in their common types.
     """
     key: list[int] = []
     hidden: list[Values] = []
@@ -33,9 +33,7 @@ def infer_key(sources: list[Element], rows: list[Values], columns: list[Values])
         if not key:
             hide([integer(number) for number in range(1, len(sources) + 1)])
     # Each branch's parts that the key still lacks, in order.
-    lacking: list[dict[Expression, None]] = [
-        dict.fromkeys(reference_to(source, index) for index in source.key) for source in sources
-    ]
+    lacking: list[dict[Expression, None]] = [dict.fromkeys(parts) for parts in sources]
     shared = [index for index, values in enumerate(columns) if _carries_keys(index, values, rows, lacking)]
     for branch, parts in enumerate(lacking):
         while parts:

@@ -1,38 +1,32 @@
 """The options in an element's WITH."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
 from postline.views.faults import did_you_mean
-from postline.views.plan.program import Access, Element
+from postline.views.plan.program import Access, Element, Retention
 from postline.views.sql.catalog import Catalog, column_index
+from postline.views.sql.closing import closing_time
 from postline.views.sql.conversions import TIMES, UNKNOWN
 from postline.views.sql.cursor import Cursor, one_of
-from postline.views.sql.source import Refusal
+from postline.views.sql.hops import fixed_length
+from postline.views.sql.parser import parse_expression
+from postline.views.sql.source import Abandoned, Refusal
 from postline.views.sql.statements import Option
 
-_FOR_EVER = "Rows and ids are kept until they are deleted; leave it out."
-_AT_ONCE = "A view shows each change as soon as it commits; leave it out."
-_UNSUPPORTED = {
-    **dict.fromkeys(("retention", "retention_rows", "expires_at"), _FOR_EVER),
-    **dict.fromkeys(("emit", "lateness"), _AT_ONCE),
-    "max_depth": "A stream cannot feed itself; INSERT INTO a second stream.",
-}
+RETENTIONS = ("retention", "retention_rows", "expires_at")
+_COUNT = re.compile(r"[1-9][0-9]{0,8}")
 
 
 def apply_options(element: Element, options: list[Option], catalog: Catalog) -> Element:
-    # Reference data can be waited for. A total of events that are not there yet may never come.
-    origins = catalog.origins_of(element) if element.selects else ()
-    element = replace(element, parks=all(catalog[origin].is_window for origin in origins))
-    seen = set()
+    seen: dict[str, Option] = {}
     for option in options:
         name = option.name
         with catalog.faults.recovering():
             if name.folded in seen:
                 raise Refusal(name.span, f"The option {name} is given twice. Keep one.")
-            seen.add(name.folded)
-            if name.folded in _UNSUPPORTED:
-                raise Refusal(name.span, f"The option {name} is not supported. {_UNSUPPORTED[name.folded]}")
+            seen[name.folded] = option
             if name.folded not in _OPTIONS:
                 hint = did_you_mean(name.text, _OPTIONS)
                 if hint == did_you_mean(name.text, ["back_dated"]) != "":
@@ -40,14 +34,96 @@ def apply_options(element: Element, options: list[Option], catalog: Catalog) -> 
                 listing = f" Use {one_of(tuple(_OPTIONS))}."
                 raise Refusal(name.span, f"There is no option {name}.{hint or listing}")
             element = _OPTIONS[name.folded](element, option, catalog)
+    with catalog.faults.recovering():
+        _check_id_retention(element, seen)
+    with catalog.faults.recovering():
+        element = _with_closing(element, seen, catalog)
     return element
 
 
+def _retention(element: Element, option: Option, catalog: Catalog) -> Element:
+    if not element.key:  # A keyed input stream forgets ids.
+        _require_rows(element, option)
+    age_us = fixed_length(parse_expression(option.value))
+    return replace(element, retention=replace(element.retention or Retention(), age_us=age_us))
+
+
+def _retention_rows(element: Element, option: Option, catalog: Catalog) -> Element:
+    _require_rows(element, option)
+    return replace(element, retention=replace(element.retention or Retention(), rows=_count(option)))
+
+
+def _expires_at(element: Element, option: Option, catalog: Catalog) -> Element:
+    _require_rows(element, option)
+    return replace(element, retention=replace(element.retention or Retention(), deadline=_time(element, option)))
+
+
+def _require_rows(element: Element, option: Option) -> None:
+    if not element.is_window:
+        raise Refusal(
+            option.name.span, f"{element.name} is a stream, and keeps no rows. Put {option.name} on a view of it."
+        )
+    if element.grouping and not element.key:
+        raise Refusal(
+            option.name.span,
+            f"Without GROUP BY, {element.name} always has its one row. Put {option.name} on a view of the rows, "
+            "and read that here.",
+        )
+
+
+def _check_id_retention(element: Element, options: dict[str, Option]) -> None:
+    if not element.retention or element.is_window or (element.event_time is None and "event_time" in options):
+        return
+    if element.event_time is None or element.columns[element.event_time].nullable:
+        raise Refusal(
+            options["retention"].name.span,
+            "To forget ids safely, a stream must know which events are too late. "
+            "Give it event_time = a column that is NOT NULL.",
+        )
+
+
+def _with_closing(element: Element, options: dict[str, Option], catalog: Catalog) -> Element:
+    emit, lateness = options.get("emit"), options.get("lateness")
+    if lateness and not emit:
+        raise Refusal(lateness.name.span, "lateness delays the closing of a bucket. Add emit = 'final'.")
+    if not emit:
+        return element
+    _choice(emit, "final")
+    if any(column.type == UNKNOWN for column in element.columns):
+        raise Abandoned
+    closes_at = closing_time(element, fixed_length(parse_expression(lateness.value), 0) if lateness else 0, catalog)
+    if closes_at is None:
+        raise Refusal(
+            emit.name.span,
+            "emit = 'final' needs a view that ends with one plain GROUP BY, and a bucket of time among its keys: "
+            "time_bucket, date_trunc, a CAST to DATE, or a hop's window_start or window_end.",
+        )
+    return replace(element, closes_at=closes_at)
+
+
+def _max_depth(element: Element, option: Option, catalog: Catalog) -> Element:
+    if element.sources:
+        raise Refusal(option.name.span, "max_depth belongs on the stream or window that INSERT INTO writes to.")
+    catalog.depths[element.name] = 1  # So that its loop is not faulted as well.
+    catalog.depths[element.name] = _count(option)
+    return element
+
+
+def _count(option: Option) -> int:
+    if not _COUNT.fullmatch(option.value.text):
+        raise Refusal(option.value, f"{option.name} takes a whole number from 1 to 999999999.")
+    return int(option.value.text)
+
+
 def _event_time(element: Element, option: Option, catalog: Catalog) -> Element:
+    return replace(element, event_time=_time(element, option))
+
+
+def _time(element: Element, option: Option) -> int:
     indexes = _columns(element, option)
     if len(indexes) > 1 or element.columns[indexes[0]].type not in (*TIMES, UNKNOWN):
-        raise Refusal(option.value, "event_time takes one column, a TIMESTAMP or a DATE.")
-    return replace(element, event_time=indexes[0])
+        raise Refusal(option.value, f"{option.name} takes one column, a TIMESTAMP or a DATE.")
+    return indexes[0]
 
 
 def _common_key(element: Element, option: Option, catalog: Catalog) -> Element:
@@ -106,4 +182,9 @@ _OPTIONS: dict[str, Callable[[Element, Option, Catalog], Element]] = {
     "back_dated": _back_dated,
     "missing": _missing,
     "timestamp_unit": _timestamp_unit,
+    "retention": _retention,
+    "retention_rows": _retention_rows,
+    "expires_at": _expires_at,
+    "max_depth": _max_depth,
+    **dict.fromkeys(("emit", "lateness"), lambda element, *_: element),  # They are read together, last.
 }

@@ -1,68 +1,100 @@
-"""INSERT INTO: a posting rule for each SELECT, from a stream into a stream."""
+"""INSERT INTO: a posting rule for each SELECT, from a stream into a stream or a window."""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import partial
+from dataclasses import replace
 
-from postline.views.plan.expressions import Expression, Literal
+from postline.views.events import Op
+from postline.views.faults import did_you_mean
+from postline.views.plan.expressions import Expression, Function, Literal
 from postline.views.plan.program import Element, Rule
+from postline.views.plan.types import TEXT
+from postline.views.sql import operations
 from postline.views.sql.catalog import Catalog, column_index
-from postline.views.sql.conversions import UNKNOWN, is_faulty, store
-from postline.views.sql.selects import Branch, plan_branches
+from postline.views.sql.conversions import NULL, UNKNOWN, is_faulty, store
+from postline.views.sql.literals import Mistyped, integer
+from postline.views.sql.outputs import Branch, Output
+from postline.views.sql.parts import Parts
+from postline.views.sql.queries import plan_query
 from postline.views.sql.source import Abandoned, Refusal
 from postline.views.sql.statements import Insert
+
+_OPS = {op.name.lower(): op for op in (Op.UPSERT, Op.INSERT, Op.UPDATE, Op.DELETE)}
+_OP = -1  # Stands for `_op` among the indexes of a target's columns.
+_Targets = defaultdict[str, set[str]]  # By the declared element whose records cause the rows.
 
 
 class Rules:
     def __init__(self, catalog: Catalog) -> None:
-        self.all: list[Rule] = []
+        self._rules: list[Rule] = []
         self._catalog = catalog
-        self._targets: dict[str, set[str]] = defaultdict(set)  # By the declared stream whose records cause the rows.
+        self._targets: _Targets = defaultdict(set)
+        self._unbounded: _Targets = defaultdict(set)  # Only those that have no max_depth.
+
+    @property
+    def all(self) -> list[Rule]:
+        depths = self._catalog.depths
+        return [
+            replace(rule, max_depth=depths[rule.target])
+            if rule.target in depths and self._closes_loop(rule, self._targets)
+            else rule
+            for rule in self._rules
+        ]
 
     def add(self, insert: Insert) -> None:
-        faults = self._catalog.faults
+        catalog = self._catalog
         target, branches = None, []
-        with faults.recovering():
-            target = _target(insert, self._catalog)
-        with faults.recovering():
-            branches = plan_branches(insert.query, self._catalog)
+        with catalog.faults.recovering():
+            target = _target(insert, catalog)
+        with catalog.faults.recovering():
+            branches = plan_query(
+                insert.query, Parts(catalog, target.name if target else insert.target.text, insert.target.span)
+            )
         if target is None:
             raise Abandoned
         indexes = _filled_columns(insert, target)
         for branch in branches:
-            with faults.recovering():
-                rule = _plan_rule(branch, target, indexes)
-                origins = self._catalog.origins[branch.source.name]
-                if origins & {target.name, *self.fed_by([target.name])}:
+            with catalog.faults.recovering():
+                rule = _plan_rule(branch, target, indexes, insert)
+                is_bounded = target.name in catalog.depths
+                if not is_bounded and self._closes_loop(rule, self._unbounded):
                     raise Refusal(
                         insert.target.span,
-                        f"This rule makes {target.name} feed itself. Such a loop needs max_depth, which is not "
-                        "supported. INSERT INTO a second stream, and unite the two in a view.",
+                        f"This rule makes {target.name} feed itself. Say how many rounds deep it may go, by declaring "
+                        f"{target.name} WITH (max_depth = n).",
                     )
-                self.all.append(rule)
-                for origin in origins:
+                self._rules.append(rule)
+                for origin in catalog.origins[rule.select.source]:
                     self._targets[origin].add(target.name)
+                    self._unbounded[origin].update(() if is_bounded else (target.name,))
 
-    def fed_by(self, streams: Iterable[str]) -> set[str]:
-        """The streams that a record of these reaches through one or more rules."""
-        reached: set[str] = set()
-        pending = list(streams)
-        while pending:
-            new = self._targets[pending.pop()] - reached
-            reached |= new
-            pending += new
-        return reached
+    def fed_by(self, origins: Iterable[str]) -> set[str]:
+        """The declared elements that a record of these reaches through one or more rules."""
+        return _reached(origins, self._targets)
+
+    def _closes_loop(self, rule: Rule, targets: _Targets) -> bool:
+        return not self._catalog.origins[rule.select.source].isdisjoint(
+            {rule.target, *_reached([rule.target], targets)}
+        )
+
+
+def _reached(origins: Iterable[str], targets: _Targets) -> set[str]:
+    reached: set[str] = set()
+    pending = list(origins)
+    while pending:
+        new = targets[pending.pop()] - reached
+        reached |= new
+        pending += new
+    return reached
 
 
 def _target(insert: Insert, catalog: Catalog) -> Element:
     target, span = catalog.find(insert.target), insert.target.span
-    if target.selects:
+    if target.sources:
         raise Refusal(
             span, f"{target.name} is a view, whose rows are computed. Add a UNION ALL to it, or use a STREAM."
         )
-    if target.is_window:
-        raise Refusal(span, f"INSERT INTO a window is not supported. Make {target.name} a view with GROUP BY.")
-    if target.key:
+    if target.key and not target.is_window:
         raise Refusal(
             span, f"The PRIMARY KEY of {target.name} is for records from outside. INSERT INTO a stream without one."
         )
@@ -74,30 +106,64 @@ def _filled_columns(insert: Insert, target: Element) -> list[int]:
         return list(range(len(target.columns)))
     indexes: list[int] = []
     for name in insert.columns:
-        if (index := column_index(target, name)) in indexes:
+        if (index := _OP if target.is_window and name.folded == "_op" else column_index(target, name)) in indexes:
             raise Refusal(name.span, f"The column {name} is listed twice. Keep one.")
         indexes.append(index)
-    if absent := [column.name for n, column in enumerate(target.columns) if not column.nullable and n not in indexes]:
-        raise Refusal(insert.target.span, f"This rule leaves out {', '.join(absent)}, declared NOT NULL. Give a value.")
     return indexes
 
 
-def _plan_rule(branch: Branch, target: Element, indexes: list[int]) -> Rule:
-    if branch.group or branch.source.is_window:
-        what = "A SELECT that aggregates" if branch.group else branch.source.name
-        raise Refusal(branch.span, f"{what} is a window, and a rule reads a stream. SELECT from a stream, and JOIN it.")
+def _plan_rule(branch: Branch, target: Element, indexes: list[int], insert: Insert) -> Rule:
+    rows, catalog = branch.rows, branch.rows.parts.catalog
+    if rows.source.is_window:
+        what = "A SELECT that aggregates or ranks" if rows.is_summary else rows.source.name
+        raise Refusal(
+            branch.span,
+            f"{'What this SELECT reads' if rows.source.part_of and not rows.is_summary else what} is a window, and a "
+            "rule reads a stream. SELECT from a stream and JOIN it, or from changes(window).",
+        )
+    if (
+        target.is_window
+        and insert.columns is None
+        and [o.name.folded for o in branch.outputs[len(indexes) :]] == ["_op"]
+    ):
+        indexes = [*indexes, _OP]
     if len(branch.outputs) != len(indexes):
-        names = ", ".join(target.columns[index].name for index in indexes)
+        names = ", ".join("_op" if index == _OP else target.columns[index].name for index in indexes)
         raise Refusal(branch.span, f"This SELECT has {len(branch.outputs)} columns, for {len(indexes)}: {names}.")
-    catalog = branch.binder.catalog
     catalog.spend(len(target.columns), branch.span)
+    outputs = dict(zip(indexes, branch.outputs, strict=True))
+    op = _op_code(outputs.pop(_OP)) if _OP in outputs else integer(Op.UPSERT.value)
+    sets_all = op in (integer(Op.UPSERT.value), integer(Op.INSERT.value))
+    needed = [n for n, column in enumerate(target.columns) if not column.nullable and (sets_all or n in target.key)]
+    if absent := [target.columns[index].name for index in needed if index not in outputs]:
+        raise Refusal(insert.target.span, f"This rule leaves out {', '.join(absent)}, declared NOT NULL. Give a value.")
     values: list[Expression] = [Literal(None, column.type) for column in target.columns]
-    for index, output in zip(indexes, branch.outputs, strict=True):
+    for index, output in outputs.items():
         column = target.columns[index]
         if column.type == UNKNOWN or is_faulty(output.value):
             continue
-        if isinstance(output.value, Literal) and output.value.nullable and not column.nullable:
+        if isinstance(output.value, Literal) and output.value.nullable and index in needed:
             catalog.faults.add(output.span, f"{column.name} is declared NOT NULL. Give a value.")
-        stored = partial(store, target=column.type, sql=str(output.span))
-        values[index] = branch.binder.attempt(output.span, stored, output.value)
-    return Rule(target.name, branch.select(values))
+        try:
+            values[index] = store(output.value, column.type, str(output.span))
+        except Mistyped as error:
+            catalog.faults.add(output.span, str(error))
+    if target.is_window:
+        return Rule(target.name, rows.select((*values, op)), tuple(sorted(outputs)))
+    return Rule(target.name, rows.select(values))
+
+
+def _op_code(output: Output) -> Expression:
+    value, sql = output.value, str(output.span)
+    if is_faulty(value):
+        return value
+    if value.type != TEXT or (isinstance(value, Literal) and value.value not in _OPS):
+        hint = did_you_mean(str(value.value), _OPS) if isinstance(value, Literal) else ""
+        raise Refusal(output.span, f"_op is 'upsert', 'insert', 'update' or 'delete'.{hint}")
+    if isinstance(value, Literal):
+        return integer(_OPS[str(value.value)].value)
+    codes = [
+        (operations.compare(Function.EQUAL, value, Literal(word, TEXT), sql), integer(op.value))
+        for word, op in _OPS.items()
+    ]
+    return operations.case(codes, NULL, sql)

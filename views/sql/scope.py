@@ -1,10 +1,13 @@
-"""The columns that a SELECT can name: one wide row, made of its source's columns and then each lookup's."""
+"""The columns that a SELECT can name: those of each member of its FROM and, in a subquery, of the outer query."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, field
 
 from postline.views.faults import did_you_mean
-from postline.views.plan.expressions import ColumnRef
+from postline.views.plan.expressions import ColumnRef, Expression
 from postline.views.plan.program import Element
+from postline.views.sql.rows import Numbering
 from postline.views.sql.source import Abandoned, Name, Refusal
 
 
@@ -14,14 +17,19 @@ class Member:
 
     alias: str
     element: Element | None
-    offset: int
-    outer: bool
+    offset: int  # The binder's number for its first column.
+    outer: bool  # Whether all its columns can be NULL.
+    is_struct: bool = False  # Its fields give way to other members' columns.
     merged: set[str] = field(default_factory=set)  # Columns that USING made one with an earlier member's.
 
     def __post_init__(self) -> None:
         columns = self.element.visible_columns if self.element else ()
         self.names = [column.name for column in columns]
         self.indexes = {name.lower(): index for index, name in enumerate(self.names)}
+
+    @property
+    def title(self) -> str:
+        return self.element.name if self.element and not self.element.part_of else self.alias
 
     def reference(self, index: int) -> ColumnRef:
         if not self.element:
@@ -32,24 +40,30 @@ class Member:
     def resolve(self, name: Name) -> ColumnRef:
         if self.element and name.folded not in self.indexes:
             hint = did_you_mean(name.text, self.names)
-            raise Refusal(name.span, f"{self.element.name} has no column {name}.{hint}")
+            raise Refusal(name.span, f"{self.title} has no column {name}.{hint}")
         return self.reference(self.indexes.get(name.folded, 0))
 
 
 class Scope:
-    def __init__(self) -> None:
+    def __init__(self, outer: Scope | None = None) -> None:
         self.members: list[Member] = []
-        self._width = 0
+        self.merged: dict[str, Expression] = {}  # What a column of a RIGHT or FULL JOIN's USING stands for.
+        self.numbering: Numbering = outer.numbering if outer else Numbering()
+        self._outer = outer
 
     def add(self, alias: Name, element: Element | None, *, outer: bool = False) -> Member:
         if any(member.alias.lower() == alias.folded for member in self.members):
             raise Refusal(alias.span, f"This SELECT already reads something as {alias}. Give this one another alias.")
-        self.members.append(Member(alias.text, element, self._width, outer))
-        self._width += len(element.columns) if element else 0
+        offset = self.numbering.allot(len(element.columns) if element else 0)
+        self.members.append(Member(alias.text, element, offset, outer))
         return self.members[-1]
 
+    @property
+    def _reachable(self) -> list[Member]:
+        return [*self.members, *(self._outer._reachable if self._outer else ())]
+
     def member(self, alias: Name) -> Member:
-        for member in self.members:
+        for member in self._reachable:
             if member.alias.lower() == alias.folded:
                 return member
         hint = did_you_mean(alias.text, (member.alias for member in self.members))
@@ -58,14 +72,18 @@ class Scope:
                 hint = f" Did you mean {member.alias}?"
         raise Refusal(alias.span, f"Nothing is read as {alias} at this point.{hint}")
 
-    def find(self, name: Name) -> ColumnRef | None:
+    def find(self, name: Name) -> Expression | None:
         owners = [
             member for member in self.members if name.folded in member.indexes and name.folded not in member.merged
         ]
+        owners = [member for member in owners if not member.is_struct] or owners
+        if not owners:
+            is_known = all(member.element for member in self.members)
+            return self._outer.find(name) if self._outer and is_known else None
         if len(owners) > 1:
             choices = " or ".join(f"{member.alias}.{name}" for member in owners)
             raise Refusal(name.span, f"The column {name} is ambiguous. Write {choices}.")
-        return owners[0].resolve(name) if owners else None
+        return self.merged.get(name.folded) or owners[0].resolve(name)
 
     def spelling(self, name: str, alias: str) -> str:
         """A column's name as it was declared."""
@@ -75,21 +93,21 @@ class Scope:
         return name
 
     def missing(self, name: Name, aliases: list[str]) -> Exception:
-        if any(member.element is None for member in self.members):
+        if any(member.element is None for member in self._reachable):
             return Abandoned()
-        places = " or ".join(dict.fromkeys(member.element.name for member in self.members if member.element))
+        places = " or ".join(dict.fromkeys(member.title for member in self.members))
         hint = did_you_mean(name.text, [*aliases, *(known for member in self.members for known in member.names)])
         if not hint and name.span.text.startswith('"'):
             hint = " Text goes in single quotes."
         return Refusal(name.span, f"There is no column {name} in {places}.{hint}")
 
-    def expand(self, alias: Name | None) -> list[tuple[str, ColumnRef]]:
+    def expand(self, alias: Name | None) -> list[tuple[str, Expression]]:
         """The columns of `*`, or of `alias.*`."""
         members = [self.member(alias)] if alias else self.members
         if any(member.element is None for member in members):
             raise Abandoned
         return [
-            (name, member.reference(index))
+            (name, (None if alias else self.merged.get(name.lower())) or member.reference(index))
             for member in members
             for index, name in enumerate(member.names)
             if alias or name.lower() not in member.merged

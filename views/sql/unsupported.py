@@ -8,20 +8,16 @@ from sqlglot import exp
 from postline.views.sql.parser import span_of
 from postline.views.sql.source import Refusal
 
-NESTED_QUERY_CURE = "Give the inner query a name with CREATE LOCAL VIEW, and read or JOIN that."
-_UNORDERED = "A view's rows have no order; sort and cut them where you read them."
+_IN_A_VIEW = "Compute it in a view, and check that view's column."
 _LIST_COLUMNS = "List the columns that you want."
 
 # By the name of the part in sqlglot: its keyword and the cure.
 _PARTS = {
-    "order": ("ORDER BY", _UNORDERED),
-    "limit": ("LIMIT", _UNORDERED),
-    "offset": ("OFFSET", _UNORDERED),
-    "distinct": ("DISTINCT", "Use GROUP BY ALL."),
-    "with_": ("WITH", NESTED_QUERY_CURE),
-    "query": ("A subquery", NESTED_QUERY_CURE),
-    "qualify": ("QUALIFY", "Use WHERE or HAVING."),
-    "windows": ("WINDOW", "Keep the total in a view with GROUP BY, and JOIN that."),
+    "order": ("ORDER BY", "Leave it out."),
+    "offset": ("OFFSET", "Select row_number() OVER (ORDER BY ...), and bound it with QUALIFY."),
+    "on": ("ON", "For one row of each, use QUALIFY row_number() OVER (PARTITION BY ... ORDER BY ...) = 1."),
+    "query": ("A subquery", _IN_A_VIEW),
+    "windows": ("WINDOW", "Write it out after each OVER, in parentheses."),
     "sample": ("SAMPLE", "Use WHERE."),
     "into": ("INTO", "Use INSERT INTO."),
     "by_name": ("BY NAME", "List the columns in the same order in each SELECT."),
@@ -33,21 +29,15 @@ _PARTS = {
     "columns": ("A list of column names", "Name each column with AS."),
 }
 
-_ONE_VIEW_A_LEVEL = "Write a view for each level."
 _NODES: dict[type[exp.Expr], tuple[str, str]] = {
-    exp.Subquery: ("A subquery", NESTED_QUERY_CURE),
-    exp.Select: ("A subquery", NESTED_QUERY_CURE),
-    exp.Exists: ("EXISTS", "Use LEFT JOIN, and test the window's key with IS NOT NULL."),
-    exp.Except: ("EXCEPT", "Use LEFT JOIN, and test the window's key with IS NULL."),
-    exp.Intersect: ("INTERSECT", "Use LEFT JOIN, and test the window's key with IS NOT NULL."),
-    exp.Window: ("OVER", "Keep the total in a view with GROUP BY, and JOIN that."),
     exp.TryCast: ("TRY_CAST", "Use CAST, inside a CASE if some values do not fit."),
-    exp.Distinct: ("DISTINCT", "GROUP BY the value in a LOCAL VIEW, and aggregate that view."),
-    exp.Order: ("ORDER BY", "SUM and COUNT do not depend on order; leave it out."),
-    exp.Rollup: ("ROLLUP", _ONE_VIEW_A_LEVEL),
-    exp.Cube: ("CUBE", _ONE_VIEW_A_LEVEL),
-    exp.GroupingSets: ("GROUPING SETS", _ONE_VIEW_A_LEVEL),
-    exp.Unnest: ("UNNEST", "Post each item as a record of its own."),
+    **dict.fromkeys((exp.Subquery, exp.Select, exp.Exists), ("A subquery in a check", _IN_A_VIEW)),
+    **dict.fromkeys((exp.Any, exp.All), ("A comparison with ANY or ALL", "Use IN, EXISTS, MIN or MAX.")),
+    exp.Window: ("OVER in a check", _IN_A_VIEW),
+    exp.Except: ("EXCEPT", "Use SELECT DISTINCT with NOT EXISTS."),
+    exp.Intersect: ("INTERSECT", "Use SELECT DISTINCT with EXISTS."),
+    exp.Lateral: ("LATERAL", "Use JOIN, or a correlated subquery."),
+    exp.Unnest: ("UNNEST without a stream before it", "Write FROM stream, UNNEST(list) AS t(item)."),
     exp.Values: ("VALUES", "Post the records to an input."),
     exp.Like: ("LIKE", "Compare text with =, IN or BETWEEN."),
     exp.ILike: ("ILIKE", "Compare text with =, IN or BETWEEN."),

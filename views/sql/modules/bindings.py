@@ -13,6 +13,7 @@ from postline.views.plan.selects import Select
 from postline.views.sql.catalog import Catalog
 from postline.views.sql.conversions import UNKNOWN
 from postline.views.sql.elements import plan_declaration
+from postline.views.sql.leniency import changes_unrefusably
 from postline.views.sql.modules.instance import Binding, FullName, Instance
 from postline.views.sql.source import Abandoned, Name, Refusal, Span
 from postline.views.sql.statements import Insert
@@ -38,7 +39,7 @@ def bind(binding: Binding, catalog: Catalog) -> None:
         tuple(map(chosen.index, bound.key)) if bound.is_window else (),
         (Select(bound.name, (), tuple(map(references(bound).__getitem__, chosen))),),
         parks=bound.parks,
-        lenient=bound.lenient,
+        lenient=changes_unrefusably(bound),
         part_of=bound.title,
     )
     catalog.add(copy)
