@@ -38,6 +38,7 @@ _KEEP_ZONE = (
     Function.COALESCE,
     Function.GREATEST,
     Function.LEAST,
+    Function.TRY,
 )
 
 
@@ -63,8 +64,8 @@ def is_zoneless(value: Expression) -> bool:
         return True
     if not isinstance(value, Call) or value.function not in _KEEP_ZONE:
         return False
-    times = (each for each in value.arguments if is_time(each.type) and not isinstance(each, Literal))
-    return {is_zoneless(each) for each in times} == {True}
+    times = (each for each in value.arguments if is_time(each.type))
+    return {is_zoneless(each) for each in times if each.type == DATE or not isinstance(each, Literal)} == {True}
 
 
 def digits(value: Expression) -> int:

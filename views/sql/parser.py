@@ -67,6 +67,7 @@ def _spanned(parse: Callable[..., Any]) -> Callable[..., Any]:
 
 class _Parser(DuckDBParser):
     FUNCTIONS: ClassVar[dict[str, Any]] = {}
+    EXTRACT_FUNCTIONS: ClassVar[dict[str, Any]] = {}
     FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
         name: DuckDBParser.FUNCTION_PARSERS[name]
         for name in (

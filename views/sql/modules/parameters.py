@@ -47,7 +47,8 @@ def parameter_value(name: Name, declared: Type | None, given: Span) -> Value:
     if literal is None:
         wanted = f"one {declared or 'INTERVAL'} literal, such as {_EXAMPLES.get(declared, '0.5')}"
         raise Refusal(given, f"The parameter {name} takes {wanted}.")
-    return Value(literal, f"CAST({literal} AS {declared})" if declared else literal)
+    spelling = "TIMESTAMPTZ" if declared == TIMESTAMP else declared  # So that AT TIME ZONE takes it for an instant.
+    return Value(literal, f"CAST({literal} AS {spelling})" if declared else literal)
 
 
 def _literal(declared: Type | None, given: Span) -> str | None:
