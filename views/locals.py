@@ -13,7 +13,7 @@ import pyarrow as pa
 from postline.views.engine import Engine
 from postline.views.events import Events, Op, record_schema
 from postline.views.operators.dataflow import stored_windows
-from postline.views.plan.derived import references, with_copies
+from postline.views.plan.derived import references
 from postline.views.plan.program import Access, Element, Program
 from postline.views.plan.selects import Select
 from postline.views.plan.types import Kind
@@ -49,7 +49,7 @@ def window_reader(engine: Engine, name: str) -> Callable[[], pa.Table]:
     if engine.program[name].access is not Access.LOCAL:
         rows = engine.rows(name)
         return lambda: rows
-    program = with_copies(engine.program)
+    program = engine.program
     stored, needed = {element.name for element in stored_windows(program, ())}, {name}
     for element in reversed(program.elements):
         if element.name in needed and element.name not in stored:
