@@ -13,7 +13,7 @@ from postline.views.functions.tables import floor_entry
 from postline.views.staging import Int, select, shared
 
 _DAY, _MICROS = 86_400, 1_000_000
-_FIRST, _REGULAR = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (1840, 2100))
+_FIRST, _REGULAR = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (1830, 2100))
 _CYCLE = 146_097 * _DAY
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
