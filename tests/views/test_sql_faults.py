@@ -27,49 +27,32 @@ SELECT «k» FROM s JOIN w ON w.k = s.k                             | s.k or w.k
 SELECT id FROM s WHERE k = «"memo"»                               | single quotes
 SELECT anything FROM «balance»                                    | Did you mean balances?
 SELECT «ROUDN»(amount, 2) AS x FROM s                             | Did you mean ROUND?
-SELECT «AVG»(amount) AS x FROM s                                  | SUM(x) / COUNT(x)
-SELECT «extract»(year FROM day) AS x FROM s                       | not supported
-SELECT «ROUND(amount, 1, 2)» AS x FROM s                          | ROUND(x, places)
+SELECT «ROUND(amount, 1, 2)» AS x FROM s                          | ROUND(x, [places])
 SELECT «ROUND(amount, id)» AS x FROM s                            | whole number
 SELECT CAST(amount AS «DECIMEL(3, 1)») AS x FROM s                | Did you mean DECIMAL?
-SELECT «amount::TEXT» AS x FROM s                                 | between numbers
 SELECT «CAST(1000 AS DECIMAL(3))» AS x FROM s                     | too many digits
-SELECT «TRY_CAST(amount AS BIGINT)» AS x FROM s                   | TRY_CAST
 SELECT «f * amount» AS x FROM s                                   | CAST one
 SELECT «rate * rate» AS x FROM rates                              | 40 places
-SELECT «day + 1» AS x FROM s                                      | Arithmetic on a DATE
 SELECT «IF(ok, k, 1)» AS x FROM s                                 | do not mix
 SELECT «0x1F» FROM s                                              | not a number
 SELECT «1234567890123456789012345678901234567890» AS x FROM s     | at most 38 digits
 SELECT id FROM s WHERE «day > '2026-02-30'»                       | not a DATE
 SELECT id FROM s WHERE «amount»                                   | must be BOOLEAN
-SELECT id FROM s WHERE «k LIKE 'a%'»                              | LIKE
 SELECT id FROM s WHERE «SUM(amount) > 0»                          | HAVING
 SELECT id FROM s WHERE «id IN ()»                                 | one or more
-SELECT id FROM s WHERE «EXISTS (SELECT 1 FROM w)»                 | LEFT JOIN
-SELECT «DISTINCT» k FROM s                                        | GROUP BY ALL
-SELECT k FROM s «ORDER BY» k «LIMIT» 3                            | no order
-SELECT k FROM s «QUALIFY» ok                                      | QUALIFY
 SELECT * «EXCLUDE» (k) FROM s                                     | List the columns
-SELECT k FROM «(SELECT k FROM s)»                                 | CREATE LOCAL VIEW
-«WITH» t AS (SELECT k FROM s) SELECT k FROM t                     | CREATE LOCAL VIEW
-SELECT «SUM(amount) OVER ()» AS x FROM s                          | OVER
+SELECT «SUM(amount) OVER ()» AS x FROM s                          | UNBOUNDED PRECEDING
 SELECT «SUM(SUM(amount))» AS x FROM s                             | cannot hold another
 SELECT k, «amount» FROM s GROUP BY k                              | GROUP BY
 SELECT k FROM s GROUP BY «2»                                      | no selected column 2
-SELECT k FROM s GROUP BY «ROLLUP (k)»                             | ROLLUP
 SELECT k, id AS «K» FROM s                                        | already a column
 SELECT id AS «_op» FROM s                                         | reserved
-SELECT k FROM s «UNION» SELECT k FROM s                           | UNION ALL
 SELECT k FROM s UNION ALL «SELECT» k FROM w                       | mix a stream and a window
 SELECT k FROM s UNION ALL «SELECT» k, id FROM s                   | has 2 columns
 SELECT k FROM s UNION ALL SELECT «id» FROM s                      | column 1
-SELECT id FROM s «JOIN rates USING (k)»                           | set day equal
-SELECT id FROM s «JOIN w»                                         | without a condition
-SELECT id FROM s «CROSS JOIN w»                                   | CROSS JOIN
+SELECT id FROM s «JOIN w»                                         | no condition
 SELECT id FROM s «FULL JOIN w USING (k)»                          | FULL JOIN
-SELECT id FROM s JOIN «journal» USING (k)                         | only a window
-SELECT n FROM w JOIN «balances» USING (k)                         | two windows
+SELECT id FROM s JOIN «journal» USING (k)                         | retention
 SELECT id FROM s ASOF JOIN «w» USING (k)                          | back_dated = 'keep'
 SELECT id FROM s «ASOF JOIN rates r ON r.k = s.k»                 | exactly one
 SELECT id FROM s «ASOF JOIN rates r ON r.k = s.k AND ts > r.day»  | CAST
@@ -84,6 +67,39 @@ SELECT CAST«(»id AS BIGINT FROM s                                 | no )
 SELECT k FROM s «WHERE»                                           | missing
 SELECT k FROM s WHERE k = «'»open                                 | never closed
 SELECT k FROM «v»                                                 | v reads v
+SELECT k FROM s «ORDER BY» k                                      | needs a LIMIT
+SELECT k FROM s «LIMIT» 3                                         | needs an ORDER BY
+SELECT DISTINCT k FROM s ORDER BY «id» LIMIT 3                    | only selected columns
+SELECT DISTINCT «ON» (k) id FROM s                                | QUALIFY
+WITH «t» AS (SELECT k FROM s) SELECT k FROM s                     | Nothing reads
+WITH «RECURSIVE» t AS (SELECT k FROM t) SELECT k FROM t           | ancestors
+SELECT «id» FROM (SELECT k FROM s) t                              | no column id in t
+SELECT n FROM w JOIN «s» USING (k)                                | retention
+SELECT n FROM w «ASOF JOIN rates USING (k)»                       | is a lookup
+SELECT id FROM s «NATURAL JOIN w»                                 | USING
+SELECT 1 AS x FROM w, rates «FULL JOIN balances ON TRUE»          | CROSS JOIN for the comma
+SELECT id FROM s JOIN w ON «EXISTS (SELECT 1 FROM rates)»         | Move it to WHERE
+SELECT «(SELECT rate FROM rates r WHERE r.k = s.k)» AS x FROM s   | several rows
+SELECT «(SELECT k, n FROM w)» AS x FROM s                         | Select one
+SELECT «(SELECT SUM(usd) FROM journal WHERE usd < amount)» AS x FROM s | retention
+SELECT (SELECT SUM(n) FROM w WHERE n = «s.id» GROUP BY k) AS x FROM s | only SELECT, FROM and WHERE
+SELECT k FROM s GROUP BY k HAVING EXISTS (SELECT 1 FROM w WHERE n = «id») | neither in GROUP BY
+SELECT «row_number() OVER (ORDER BY id)» AS x FROM s              | needs a bound
+SELECT LAG(id) OVER (ORDER BY «ts») AS x FROM s                   | Leave ORDER BY out
+SELECT «LAG(id, 65)» OVER () AS x FROM s                          | 0 to 64
+SELECT «LAG(n)» OVER () AS x FROM w                               | rows of a window
+SELECT «rank()» OVER (ORDER BY id) AS x FROM s                    | ROW_NUMBER
+SELECT LAG(id) OVER () AS x FROM s WHERE «x > 0»                  | QUALIFY
+SELECT «SUM(id ORDER BY ts)» AS x FROM s                          | no ORDER BY
+«SELECT» GROUPING(id) AS x FROM s GROUP BY ROLLUP (k)             | only keys
+SELECT k FROM s GROUP BY «CUBE (id, k, amount, day, ts, f, ok)»   | at most 64
+SELECT «allocate(amount, id)» AS x FROM s                         | later join
+SELECT «allocate(n, rate)» AS x FROM s JOIN rates USING (k) JOIN w USING (k) | later join
+SELECT «allocate(amount / 3, n)» AS x FROM s CROSS JOIN w         | ROUND it
+SELECT k FROM «changes(s)»                                        | is a stream
+SELECT node FROM ancestors(rates, «k», k)                         | whole key
+SELECT k FROM hop(s, ts, «INTERVAL '1 month'», INTERVAL '1 year') | in days
+SELECT id FROM s, «UNNEST(k) AS t(x)»                             | STRUCT
 """
 
 STATEMENTS = """
@@ -108,13 +124,12 @@ CREATE STREAM «"../t"» (a TEXT); CREATE STREAM «_meta» (a TEXT)   | letters,
 CREATE VIEW «Rejects» AS SELECT k FROM s                          | Choose another
 CREATE STREAM t (a DATE) WITH («event_tme» = a)                   | Did you mean event_time?
 CREATE STREAM t (a TEXT) WITH (event_time = «a»)                  | TIMESTAMP or a DATE
-CREATE STREAM t (a TEXT) WITH («retention» = INTERVAL '1 day')    | retention is not supported
+CREATE STREAM t (a TEXT) WITH («retention» = INTERVAL '1 day')    | on a view of it
 CREATE STREAM t (a TEXT) WITH («missing» = 'park')                | is a stream
 CREATE STREAM t (a TEXT) WITH (timestamp_unit = «'minutes'»)      | 'ms'
 CREATE VIEW v WITH (missing = «'rejetc'») AS SELECT k FROM w      | Did you mean 'reject'?
 CREATE VIEW v WITH (back_dated = «'restate'») AS SELECT k FROM w  | Use 'keep'
 CREATE VIEW a AS SELECT k FROM b; CREATE VIEW b AS SELECT k FROM «a»  | a reads b reads a
-CREATE VIEW a AS SELECT n FROM w; CREATE VIEW b AS SELECT id FROM s «JOIN a ON n = id»  | part of its key
 INSERT INTO journal SELECT k, «amount * 0.19» FROM s              | ROUND(amount * 0.19, 2)
 INSERT INTO journal SELECT k, «amount / 2» FROM s                 | ROUND(amount / 2, 2)
 INSERT INTO journal SELECT k, «f» FROM s                          | CAST(f AS DECIMAL(12, 2))
@@ -125,13 +140,25 @@ INSERT INTO journal «SELECT» k FROM s                             | k, usd
 INSERT INTO journal «SELECT» k, n FROM w                          | reads a stream
 INSERT INTO journal «VALUES» ('a', 1)                             | VALUES
 INSERT INTO «journal» SELECT * FROM journal                       | max_depth
-INSERT INTO «w» SELECT k, id FROM s                               | a window
 INSERT INTO «balances» SELECT k, amount FROM s                    | is a view
 INSERT INTO «s» (id) SELECT 1 FROM journal                        | PRIMARY KEY
 CREATE CHECK c ON balances («SUM(balance) = 0»)                   | is a window
-CREATE CHECK c ON journal («usd > 0») GROUP BY k                  | needs SUM or COUNT
+CREATE CHECK c ON journal («usd > 0») GROUP BY k                  | needs an aggregate
 CREATE CHECK c ON journal (SUM(usd) = «usd»)                      | GROUP BY
 CREATE CHECK c ON s (ok); CREATE CHECK «C» ON s (ok)              | already defined
+CREATE STREAM t (a DATE PRIMARY KEY) WITH («retention» = '1 day') | event_time
+CREATE VIEW v WITH («retention_rows» = 2) AS SELECT n FROM w GROUP BY n | over streams
+CREATE VIEW v WITH (retention_rows = «0») AS SELECT k FROM s      | from 1
+CREATE VIEW v WITH («emit» = 'final') AS SELECT ts FROM s GROUP BY ts | bucket of time
+CREATE VIEW v WITH («lateness» = '1 hour') AS SELECT ts FROM s    | emit
+CREATE VIEW v WITH («max_depth» = 2) AS SELECT ts FROM s          | INSERT INTO
+CREATE OUTPUT STREAM t («l» STRUCT(a TEXT)[])                     | LOCAL stream
+CREATE STREAM t (l STRUCT(a TEXT)[]); CREATE VIEW «v» AS SELECT l FROM t | UNNEST
+CREATE STREAM t (l STRUCT(a TEXT)[]); CREATE CHECK c ON t («l» = l) | UNNEST
+INSERT INTO w (k, _op) SELECT k, «'delte'» FROM s                 | Did you mean delete?
+INSERT INTO «w» (n, _op) SELECT id, 'update' FROM s               | leaves out k
+INSERT INTO «w» SELECT k, n + 1 FROM changes(w)                   | max_depth
+CREATE CHECK c ON s («EXISTS (SELECT 1 FROM w)»)                  | in a view
 """
 
 
@@ -192,6 +219,8 @@ POSTED = "INSERT INTO journal SELECT k, amount FROM s; "
     [
         "CREATE VIEW v AS SELECT balance FROM s JOIN balances USING (k); CREATE CHECK c ON «v» (balance > 0)",
         "CREATE VIEW v AS SELECT id FROM s JOIN balances USING (k) WHERE balance < 0; CREATE CHECK c ON «v» (FALSE)",
+        "CREATE VIEW v AS SELECT (SELECT SUM(usd) FROM journal j WHERE j.k = s.k) AS x FROM s; "
+        "CREATE CHECK c ON «v» (x > 0)",
         "CREATE VIEW b AS SELECT k, -balance AS debt FROM balances; "
         "CREATE VIEW u AS SELECT debt FROM s JOIN b USING (k); "
         "CREATE VIEW v AS SELECT debt + 1 AS x FROM u; CREATE CHECK c ON «v» (x < 9)",
@@ -254,6 +283,10 @@ PAST_A_LIMIT = {
     "The program has over 200,000": selecting(DOUBLINGS + "".join(f", a12 AS b{n}" for n in range(30)) + ", 1"),
     "too involved": selecting("id") + " JOIN w" * 40,
     "joins": selecting("id") + "".join(f" JOIN w w{n} USING (k)" for n in range(limits.JOINS_MAX + 1)),
+    "subqueries": selecting(" OR ".join(["EXISTS (SELECT 1 FROM w)"] * (limits.SUBQUERIES_MAX + 1))),
+    "read one another": "CREATE VIEW v AS WITH t0 AS (SELECT id FROM s)"
+    + "".join(f", t{n + 1} AS (SELECT id FROM t{n})" for n in range(500))
+    + " SELECT id FROM t500",
     "SELECTs": selecting("id") + " UNION ALL SELECT id FROM s" * limits.BRANCHES_MAX,
     "columns": selecting("*, " * 200 + "1"),
     "Stopped after 100 faults": selecting("".join(f"unknown{n}, " for n in range(200)) + "1"),

@@ -1,11 +1,13 @@
 """The SQL front end: text in, a typed plan or every fault out.
 
-    source, statements, parser        text to statements, whose queries and conditions are sqlglot trees
-    binder, scope                     a tree to a typed expression, by the rules in operations and conversions
-    selects, lookups, grouping        one SELECT to steps and groups
-    elements, options, rules, checks  one statement to its part of the plan
-    modules                           each LOAD MODULE to more statements
-    compiler                          the order of all this
+    source, statements, parser, modules     text to statements, whose queries and conditions are sqlglot trees
+    binder, query_binder, scope             a tree to a typed expression, by the rules in operations and conversions
+    from_clause, tables, outputs            the clauses of one SELECT, bound
+    rows, parts                             the row that a SELECT has so far, and the LOCAL elements that it needs
+    joins, probes, grouping, tops           each clause as steps and parts; selects puts them in order
+    queries, unions, keys                   SELECTs as one element, with its key
+    elements, options, rules, checks        one statement to its share of the plan
+    compiler                                the order of all this
 
 A pass that meets a fault records it and goes on with a value of UNKNOWN type, about which nothing more is said.
 """

@@ -1,10 +1,23 @@
 """CREATE CHECK, on each row or on the rows that one event wrote."""
 
+from collections.abc import Iterable
+
 from sqlglot import exp
 
 from postline.views.plan.expressions import Expression, columns_read
 from postline.views.plan.program import Check, Element
-from postline.views.plan.selects import Allocate, Filter, Grouping, Lookup, Running, Select, Unnest, flattened
+from postline.views.plan.selects import (
+    Aggregate,
+    AggregateFunction,
+    Allocate,
+    Filter,
+    Grouping,
+    Lookup,
+    Running,
+    Select,
+    Unnest,
+    flattened,
+)
 from postline.views.sql.aggregates import Aggregates
 from postline.views.sql.binder import Binder
 from postline.views.sql.catalog import Catalog
@@ -31,7 +44,7 @@ class StaleReads:
         self._stale: dict[str, _Stale] = {}
         self._totals: set[str] = set()
         for element in catalog.elements.values():
-            if element.grouping or not self._totals.isdisjoint(element.sources):
+            if _adds_up(element) or not self._totals.isdisjoint(element.sources):
                 self._totals.add(element.name)
             selects = () if element.is_window else element.selects
             self._stale[element.name] = {
@@ -70,7 +83,7 @@ class StaleReads:
         catalog, window = self._catalog, self._catalog[lookup.window]
         feeders = catalog.origins[window.name]
         late = feeders & self._rules.fed_by(catalog.origins[select.source] - feeders)
-        if not (lookup.aggregates or window.name in self._totals):
+        if not _has_sum(lookup.aggregates) and window.name not in self._totals:
             # A row of a declared window is meant to be read as it stood: a hold, before the rule that releases it.
             late = frozenset(name for name in late if not catalog[name].is_window)
         probes = [*(value for _, value in lookup.keys), *([lookup.as_of.value] if lookup.as_of else [])]
@@ -79,6 +92,15 @@ class StaleReads:
 
     def _known_as(self, window: Element) -> str:
         return self._known_as(self._catalog[window.sources[0]]) if window.part_of else window.name
+
+
+def _has_sum(aggregates: Iterable[Aggregate]) -> bool:
+    return any(aggregate.function is AggregateFunction.SUM for aggregate in aggregates)
+
+
+def _adds_up(element: Element) -> bool:
+    """The groups that EXISTS and other subqueries make, to find rows, are no totals."""
+    return element.grouping is not None and (not element.part_of or _has_sum(element.grouping.aggregates))
 
 
 def _first(stale: _Stale, *values: Expression) -> tuple[str, str] | None:

@@ -51,11 +51,13 @@ def plan_view(view: View, catalog: Catalog) -> Element:
     catalog.check_column_names(output.name for output in branches[0].outputs)
     retention = next((option.name for option in view.options if option.name.folded in RETENTIONS), None)
     element = united(branches, keeps_records=retention is not None)
-    if retention and any(branch.rows.is_summary for branch in branches):
-        if not element.grouping or any(catalog[source].is_window for source in element.sources):
-            catalog.faults.add(
-                retention.span,
-                f"{retention} on a view that groups or ranks needs one plain GROUP BY over streams. "
-                "Put it on a view of the rows, and read that here.",
-            )
-    return parts.finish(replace(element, name=view.name.text, access=view.access))
+    groups_streams = element.grouping and not any(catalog[source].is_window for source in element.sources)
+    if retention and not groups_streams and any(branch.rows.is_summary for branch in branches):
+        catalog.faults.add(
+            retention.span,
+            f"{retention} on a view that groups or ranks needs one plain GROUP BY over streams. "
+            "Put it on a view of the rows, and read that here.",
+        )
+    view_element = parts.finish(replace(element, name=view.name.text, access=view.access))
+    # Reference data can be waited for. A total of events that are not there yet may never come.
+    return replace(view_element, parks=not catalog.is_fed_by_stream(view_element))

@@ -65,7 +65,7 @@ def bind_from(select: exp.Expr, binder: QueryBinder, limits: Mapping[str, int]) 
         else:
             member = _add_table(node.this, binder, limits)
         member.merged.update(column.name.lower() for column in node.args.get("using") or ())
-        is_cross = span.words[0] == "," or node.text("kind").upper() == "CROSS"
+        is_cross = span.words[0] == "," or "CROSS" in span.words[:3]  # sqlglot also says so of a JOIN with no ON.
         joined = Joined(member, span, span_of(node.this), side, is_cross, node.text("method").upper() == "ASOF", items)
         with binder.catalog.faults.recovering():
             _check_kind(node, joined, clause)

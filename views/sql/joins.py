@@ -81,13 +81,13 @@ def _join_windows(rows: Rows, joins: Sequence[Joined], where: _Where) -> None:
 def _extend_stream(rows: Rows, clause: FromClause, where: _Where) -> None:
     """Terms on the record's own columns go first, so that a record which they leave out is never parked."""
     numbering = rows.numbering
-    portions = [each for each in numbering.results if isinstance(each, Portion)]
-    portions = [each for each in portions if numbering.results[each][0].index > clause.first.offset]
+    own = (deferred for number, deferred in numbering.deferred.items() if number > clause.first.offset)
+    portions = [deferred for deferred in own if isinstance(deferred, Portion)]
     amounts: dict[Portion, tuple[int, Expression]] = {}  # With the count of steps before each.
     is_own = True
     for join in clause.joins:
         due = [portion for portion in portions if portion not in amounts and rows.knows(portion.amount)]
-        if due or (is_own and not amounts) or (is_own and join.items is None):
+        if due or is_own:
             where.apply_known()
         for portion in due:
             amount = rows.read(portion.amount)

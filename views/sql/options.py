@@ -1,6 +1,5 @@
 """The options in an element's WITH."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,9 +13,9 @@ from postline.views.sql.hops import fixed_length
 from postline.views.sql.parser import parse_expression
 from postline.views.sql.source import Abandoned, Refusal
 from postline.views.sql.statements import Option
+from postline.views.sql.tops import constant_count
 
 RETENTIONS = ("retention", "retention_rows", "expires_at")
-_COUNT = re.compile(r"[1-9][0-9]{0,8}")
 
 
 def apply_options(element: Element, options: list[Option], catalog: Catalog) -> Element:
@@ -37,7 +36,7 @@ def apply_options(element: Element, options: list[Option], catalog: Catalog) -> 
     with catalog.faults.recovering():
         _check_id_retention(element, seen)
     with catalog.faults.recovering():
-        element = _with_closing(element, seen, catalog)
+        return _with_closing(element, seen, catalog)
     return element
 
 
@@ -110,9 +109,9 @@ def _max_depth(element: Element, option: Option, catalog: Catalog) -> Element:
 
 
 def _count(option: Option) -> int:
-    if not _COUNT.fullmatch(option.value.text):
+    if not (count := constant_count(parse_expression(option.value))):
         raise Refusal(option.value, f"{option.name} takes a whole number from 1 to 999999999.")
-    return int(option.value.text)
+    return count
 
 
 def _event_time(element: Element, option: Option, catalog: Catalog) -> Element:

@@ -123,6 +123,17 @@ class _Parser(DuckDBParser):
         self.mark(instance, min(starts, default=self.span.last))
         return super().expression(instance, token, comments)
 
+    def _parse_window(self, this: exp.Expr | None, alias: bool = False) -> exp.Expr | None:
+        """A call that FILTER or OVER wraps starts at its name too."""
+        if type(this) is exp.Anonymous and self._curr.token_type in (TokenType.FILTER, TokenType.OVER):
+            index, depth = self._index - 1, 1
+            while depth:
+                index -= 1
+                kind = self._tokens[index].token_type
+                depth += (kind is TokenType.R_PAREN) - (kind is TokenType.L_PAREN)
+            self.mark(this, self.span.first + index - 1)
+        return super()._parse_window(this, alias)
+
     def _advance(self, times: int = 1) -> None:
         self._readings_left -= 1
         if self._readings_left < 0:

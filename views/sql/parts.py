@@ -61,7 +61,9 @@ class Parts:
     def add(self, element: Element) -> Element:
         name = self.catalog.name_part(self.owner)
         self.catalog.spend(len(element.columns), self.span)
-        self.catalog.add(self.finish(replace(element, name=name, part_of=self.owner)))
+        # It can have no `missing` of its own, so the windows that it reads speak for it.
+        parks = all(source.is_window and source.parks for source in map(self.catalog.__getitem__, element.sources))
+        self.catalog.add(self.finish(replace(element, name=name, part_of=self.owner, parks=parks)))
         return self.catalog[name]
 
     def finish(self, element: Element) -> Element:
@@ -72,6 +74,4 @@ class Parts:
                 f"{self.owner} would hold a list, which only an input stream or a LOCAL stream can. "
                 "UNNEST the list, or leave it out.",
             )
-        # Reference data can be waited for. A total of events that are not there yet may never come.
-        element = replace(element, parks=not self.catalog.is_fed_by_stream(element))
         return with_leniency(element, map(self.catalog.__getitem__, element.sources))

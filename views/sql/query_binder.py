@@ -178,14 +178,17 @@ class QueryBinder(Binder):
                 span_of(call), f"{span_of(call)} is not supported. OVER follows an aggregate, ROW_NUMBER or LAG."
             )
         partition = tuple(map(settle, self._bind_arguments(*node.args.get("partition_by") or ())))
-        if is_aggregate(call) != bool(frame) or (frame and _frame_words(frame) not in _FRAMES):
-            cure = "end it with ROWS UNBOUNDED PRECEDING. For a sliding total, group a view that has a retention"
-            if not order:
-                words = f"A running aggregate takes all the rows so far: {cure}" if is_aggregate(call) else ""
-                raise Refusal(span, f"{words or f'{name} takes no ROWS or RANGE. Leave it out'}.")
-        if order and (name != "ROW_NUMBER" or frame):
+        if order and name != "ROW_NUMBER":
             raise Refusal(
                 span_of(order), "OVER runs in the order in which a stream's records post. Leave ORDER BY out."
+            )
+        if frame and not is_aggregate(call):
+            raise Refusal(span, f"{name} takes no ROWS or RANGE. Leave it out.")
+        if is_aggregate(call) and not (frame and _frame_words(frame) in _FRAMES):
+            raise Refusal(
+                span,
+                "A running aggregate takes all the rows so far: end its OVER with ROWS UNBOUNDED PRECEDING. "
+                "For a sliding total, group a view that has a retention.",
             )
         if name == "ROW_NUMBER":
             only(call, "this")

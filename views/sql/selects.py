@@ -53,6 +53,7 @@ def plan_select(node: exp.Expr, queries: Queries, limits: Mapping[str, int]) -> 
         rows = group_rows(rows, group_by, binder.aggregates, span)
         rows.filter(having)
     values = [*(output.value for output in outputs), *(key.value for key in order)]
+    values = [settle(value) if settle(value) in rows.computed else value for value in values]  # A quotient as a key.
     bounds = {output.value: limits[output.name.folded] for output in outputs if output.name.folded in limits}
     rows, values = _qualified(rows, qualify, values, bounds)
     branch = Branch(span, rows, _with_values(outputs, values))
@@ -119,7 +120,7 @@ def _foresee_nulls(select: exp.Expr, binder: QueryBinder) -> None:
 def _has_keys(select: exp.Expr, group_by: exp.Expr) -> bool:
     if not group_by.args.get("all"):
         return any(type(item) is not exp.Tuple or item.expressions for item in group_by.expressions)
-    aliases = set()
+    aliases: set[str] = set()
     for item in select.expressions:
         names = {node.name.lower() for node in own_nodes(item) if type(node) is exp.Column}
         if names and names.isdisjoint(aliases) and not any(map(is_aggregate, own_nodes(item))):

@@ -8,19 +8,18 @@ from sqlglot import exp
 from postline.views.plan.expressions import Call, ColumnRef, Expression, Function, columns_read
 from postline.views.plan.selects import AggregateFunction, SortKey
 from postline.views.sql import operations
-from postline.views.sql.aggregate_calls import sort_keys
 from postline.views.sql.aggregates import Aggregates, Use
 from postline.views.sql.conversions import NULL, is_faulty
 from postline.views.sql.from_clause import FromClause, bind_from
 from postline.views.sql.joins import plan_rows
 from postline.views.sql.literals import integer
-from postline.views.sql.outputs import bind_outputs, bind_where, holds_aggregate
+from postline.views.sql.outputs import bind_outputs, bind_where, holds_aggregate, own_nodes
 from postline.views.sql.parser import span_of
 from postline.views.sql.probes import Probe
 from postline.views.sql.query_binder import QueryBinder
 from postline.views.sql.rewrites import substituted, values_of
 from postline.views.sql.source import Abandoned, Name, Refusal
-from postline.views.sql.tops import row_limit, where_limits
+from postline.views.sql.tops import order_by, row_limit, where_limits
 from postline.views.sql.unsupported import only, other_parts
 
 _PLAIN = ("expressions", "from_", "joins", "where", "with_")
@@ -59,16 +58,18 @@ class _Subquery:
         terms: list[Expression] = []
         if _is_plain(query, type(node) is exp.Subquery):
             clause = bind_from(query, binder, where_limits(query))
-            self.values = [output.value for output in bind_outputs(query, binder)]
+            outputs = bind_outputs(query, binder)
+            self.values = [output.value for output in outputs]
             terms = bind_where(query, binder)
-            if order := query.args.get("order"):
-                self._order = sort_keys(order, lambda *nodes: list(map(binder.value, nodes)))
+            if query.args.get("order"):
+                self._order = order_by(query, outputs, binder.value)
         else:
+            _refuse_correlation(query, outer)
             clause = FromClause(binder.scope.add(Name("subquery", self.span), outer.queries.table(query, {})), [])
             self.values = [value for _, value in binder.scope.expand(None)]
         if is_faulty(*self.values, *terms, *(key.value for key in self._order)):
             raise Abandoned
-        self._terms = [term for term in terms if self._outer_columns(term) or self._reaches_out(term)]
+        self._terms = [term for term in terms if self._reaches_out(term)]
         self._rows = plan_rows(clause, [term for term in terms if term not in self._terms], binder)
 
     def _reaches_out(self, value: Expression) -> bool:
@@ -77,17 +78,14 @@ class _Subquery:
     def _outer_columns(self, value: Expression) -> list[Expression]:
         if isinstance(value, Call):
             return [column for argument in value.arguments for column in self._outer_columns(argument)]
-        return [value] if isinstance(value, ColumnRef) and 0 <= value.index < self._start else []
+        return [value] if isinstance(value, ColumnRef) and value.index < self._start else []
 
     def any_row(self) -> Expression:
         return self._probe(lambda totals: self._is_positive(totals.count(Use((), self._sql))))
 
     def holds(self, subject: Expression, only_truth_counts: bool) -> Expression:
         [value] = self.values
-        self._outer.without_aggregate(subject, self.span, "the left of IN (subquery)")
         equal = operations.compare(Function.EQUAL, subject, value, self._sql)
-        if any(index < 0 for index in columns_read(subject)):
-            raise Abandoned
         found = self._probe(lambda totals: self._is_positive(totals.count(Use((), self._sql))), [equal])
         if only_truth_counts or not equal.nullable:
             return found
@@ -140,11 +138,26 @@ class _Subquery:
 
 
 def _is_plain(query: exp.Expr, is_scalar: bool) -> bool:
-    if type(query) is not exp.Select or any(item.find(exp.Window) for item in query.expressions):
+    if type(query) is not exp.Select:
+        return False
+    nodes = (node for item in query.expressions for node in own_nodes(item))
+    if any(
+        type(node) is exp.Window or (type(node) is exp.Anonymous and node.name.lower() == "allocate") for node in nodes
+    ):
         return False
     if holds_aggregate(query):
         return is_scalar and not other_parts(query, *_PLAIN)
-    if is_scalar and query.args.get("order") and row_limit(query) == 1:
-        is_by_value = not any(type(item.this) in (exp.Literal, exp.Var) for item in query.args["order"].expressions)
-        return is_by_value and not other_parts(query, *_PLAIN, "order", "limit")
-    return not other_parts(query, *_PLAIN)
+    takes_first = is_scalar and query.args.get("order") and row_limit(query) == 1
+    return not other_parts(query, *_PLAIN, *(("order", "limit") if takes_first else ()))
+
+
+def _refuse_correlation(query: exp.Expr, outer: QueryBinder) -> None:
+    inner = {node.alias_or_name.lower() for node in query.find_all(exp.Table, exp.Subquery)}
+    names = {member.alias.lower() for member in outer.scope.members} - inner
+    for column in query.find_all(exp.Column):
+        if column.table.lower() in names:
+            raise Refusal(
+                span_of(column),
+                "A subquery that reads the outer query has only SELECT, FROM and WHERE, and aggregates only where it "
+                "gives one value. Move the rest to a subquery in its FROM.",
+            )

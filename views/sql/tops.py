@@ -29,6 +29,13 @@ def _whole_number(node: exp.Expr | None) -> int | None:
     return int(node.this) if node and is_whole and len(node.this) <= _LIMIT_DIGITS_MAX else None
 
 
+def constant_count(node: exp.Expr | None) -> int | None:
+    """A whole number as it is written, or as a module's parameter gives it."""
+    while node and (type(node) is exp.Paren or (type(node) is exp.Cast and node.to.is_type("bigint", "int"))):
+        node = node.this
+    return _whole_number(node)
+
+
 def row_limit(query: exp.Expr) -> int | None:
     """The n of a query's ORDER BY ... LIMIT n."""
     order, limit = query.args.get("order"), query.args.get("limit")
@@ -42,7 +49,7 @@ def row_limit(query: exp.Expr) -> int | None:
         raise Refusal(span, "LIMIT needs an ORDER BY, to say which rows to keep. For the latest, use retention_rows.")
     only(limit, "expression")
     only(order, "expressions")
-    if not (count := _whole_number(limit.expression)):
+    if not (count := constant_count(limit.expression)):
         raise Refusal(span, f"LIMIT takes a whole number from 1, of at most {_LIMIT_DIGITS_MAX} digits.")
     return count
 
@@ -56,7 +63,7 @@ def where_limits(select: exp.Expr) -> dict[str, int]:
             column, bound = bound, column
         elif type(term) not in (exp.LT, exp.LTE, exp.EQ, exp.Between):
             continue
-        if type(column) is exp.Column and (count := _whole_number(bound)):
+        if type(column) is exp.Column and (count := constant_count(bound)):
             limits[".".join(part.name.lower() for part in column.parts)] = count - (type(term) in (exp.LT, exp.GT))
     return limits
 

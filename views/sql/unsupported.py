@@ -30,7 +30,6 @@ _PARTS = {
 }
 
 _NODES: dict[type[exp.Expr], tuple[str, str]] = {
-    exp.TryCast: ("TRY_CAST", "Use CAST, inside a CASE if some values do not fit."),
     **dict.fromkeys((exp.Subquery, exp.Select, exp.Exists), ("A subquery in a check", _IN_A_VIEW)),
     **dict.fromkeys((exp.Any, exp.All), ("A comparison with ANY or ALL", "Use IN, EXISTS, MIN or MAX.")),
     exp.Window: ("OVER in a check", _IN_A_VIEW),
@@ -39,13 +38,6 @@ _NODES: dict[type[exp.Expr], tuple[str, str]] = {
     exp.Lateral: ("LATERAL", "Use JOIN, or a correlated subquery."),
     exp.Unnest: ("UNNEST without a stream before it", "Write FROM stream, UNNEST(list) AS t(item)."),
     exp.Values: ("VALUES", "Post the records to an input."),
-    exp.Like: ("LIKE", "Compare text with =, IN or BETWEEN."),
-    exp.ILike: ("ILIKE", "Compare text with =, IN or BETWEEN."),
-    exp.DPipe: ("The operator ||", "Keep the parts in columns of their own."),
-    exp.Mod: ("The operator %", "The operators on numbers are +, -, * and /."),
-    exp.IntDiv: ("The operator //", "Use / and ROUND."),
-    exp.Interval: ("INTERVAL", "Send the computed time as a field of the record."),
-    exp.AtTimeZone: ("AT TIME ZONE", "Times are in UTC; send the local date as a field of the record."),
     exp.CurrentDate: ("CURRENT_DATE", "A result may not depend on the wall clock; use a column of the record."),
     exp.CurrentTimestamp: ("CURRENT_TIMESTAMP", "A result may not depend on the wall clock; use a column."),
     exp.Star: ("* in an expression", "Name a column."),
