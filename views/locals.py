@@ -13,7 +13,7 @@ import pyarrow as pa
 from postline.views.engine import Engine
 from postline.views.events import Events, Op, record_schema
 from postline.views.operators.dataflow import stored_windows
-from postline.views.plan.derived import references
+from postline.views.plan.derived import references, with_indexes
 from postline.views.plan.program import Access, Element, Program
 from postline.views.plan.selects import Select
 from postline.views.plan.types import Kind
@@ -49,7 +49,7 @@ def window_reader(engine: Engine, name: str) -> Callable[[], pa.Table]:
     if engine.program[name].access is not Access.LOCAL:
         rows = engine.rows(name)
         return lambda: rows
-    program = engine.program
+    program = with_indexes(engine.program)
     stored, needed = {element.name for element in stored_windows(program, ())}, {name}
     for element in reversed(program.elements):
         if element.name in needed and element.name not in stored:
@@ -64,7 +64,8 @@ def window_reader(engine: Engine, name: str) -> Callable[[], pa.Table]:
 
 def _worked_out(windows: list[Element], kept: Mapping[str, pa.Table]) -> pa.Table:
     """The last of the windows. Kept rows enter by a stream, since an input window would refuse a NULL key."""
-    elements, feeds = [], {}
+    elements: list[Element] = []
+    feeds = {}
     for window in windows:
         if window.name in kept:
             feeds[window.name] = feed = Element(f"{window.name} as kept", Access.INPUT, False, window.columns)

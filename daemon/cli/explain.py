@@ -26,14 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from postline.daemon.configuration import load_program
-    from postline.views.explain.elements import as_run, describe
+    from postline.views.explain.elements import describe
     from postline.views.explain.growth import growth
     from postline.views.explain.listing import listing
     from postline.views.explain.refusals import refusals
+    from postline.views.plan.derived import with_indexes
 
     program = load_program(arguments.folder)
     elements, growing, stops = describe(program), growth(program), refusals(program)
-    extras = {"plan": list(listing(as_run(program)))} if arguments.plan else {}
+    extras = {"plan": list(listing(with_indexes(program)))} if arguments.plan else {}
     if arguments.ir:
         from postline.views.engine import Engine
 
@@ -71,7 +72,7 @@ def _growth(growing: Sequence[Growth]) -> Iterator[str]:
 
 
 def _refusals(stops: Sequence[Refusal]) -> dict[str, Iterator[str]]:
-    rows = [{"code": s.verdict, "at": s.element, "events of": ", ".join(s.inputs), "when": s.when} for s in stops]
+    rows = [{"code": s.verdict, "at": s.element, "when": s.when, "events of": ", ".join(s.inputs)} for s in stops]
     parks = [{name: row[name] for name in row if name != "code"} for row in rows if row["code"] == "parked"]
     rejects = [row for row in rows if row["code"] != "parked"]
     always = "Any event can be unreadable, have a bad_value, overflow (arithmetic) or be too_large."

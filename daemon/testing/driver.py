@@ -62,12 +62,15 @@ class Driver:
         elif isinstance(program, str):
             program = compile_program({"views.sql": program})
         self.program, self._show_local = with_local_streams(program) if show_local else program, show_local
-        self._new_books = lambda: Books(self.program, Engine(self.program, **options))
+        self._options = options
         self._decoder = cache(partial(decoder, format="json"))
         self.books = self._new_books()
         self._spare: Books | None = None
         self._empty = self.books.snapshot()
         self._forget()
+
+    def _new_books(self) -> Books:
+        return Books(self.program, Engine(self.program, **self._options))
 
     def _forget(self) -> None:
         self.now = START

@@ -1,6 +1,5 @@
 """Verdicts: ids, parking, checks and undo, against a small model and by example."""
 
-import json
 from collections import Counter
 from decimal import Decimal
 
@@ -8,38 +7,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from postline.adapters.formats import decoder, split_lines
-from postline.views.engine import Engine
-from postline.views.events import Code, Events, Outcome
-from postline.views.faults import ProgramError
-from postline.views.sql import compile_program
+from postline.daemon.testing import Driver
 
 
-class Driver:
-    def __init__(self, sql, **options):
-        self.program, self._options = compile_program({"views.sql": sql}), {"capacity": 1, **options}
-        self.engine = Engine(self.program, **self._options)
+def driver_of(sql, **options):
+    return Driver(sql, capacity=1, **options)
 
-    def post(self, name, *records):
-        """Each record's verdict. Retries are left in `retried`."""
-        messages, _ = split_lines("\n".join(map(json.dumps, records)).encode())
-        self.posting = self.engine.post(Events({name: decoder(self.program[name], "json").decode(messages).records}))
-        verdicts, self.retried, self.reasons = ["posted"] * len(records), [], []
-        for answer in self.posting.answers.to_pylist():
-            verdict = (Code(answer["code"]) if answer["code"] else Outcome(answer["outcome"])).name.lower()
-            self.reasons.append(answer["reason"])
-            if answer["row"] is None:
-                self.retried.append((answer["event"], verdict))
-            else:
-                verdicts[answer["row"]] = verdict
-        return verdicts
 
-    def rows(self, window):
-        return sorted(tuple(row.values()) for row in self.engine.rows(window).to_pylist())
+def words(verdicts):
+    return [verdict.code or verdict.outcome for verdict in verdicts]
 
-    def restart(self):
-        snapshot, self.engine = self.engine.snapshot(), Engine(self.program, **self._options)
-        self.engine.restore(snapshot)
+
+def rows(driver, window):
+    return [tuple(row.values()) for row in driver.rows(window)]
 
 
 LEDGER = """
@@ -127,41 +107,40 @@ BATCHES = st.one_of(
 
 @pytest.fixture(scope="module")
 def ledger():
-    driver = Driver(LEDGER)
-    return driver, driver.engine.snapshot()
+    return driver_of(LEDGER)
 
 
 @settings(max_examples=60)
 @given(st.lists(BATCHES, min_size=6, max_size=25), st.integers(0, 25))
 def test_verdicts_and_their_order_are_those_of_the_model(ledger, batches, restore_at):
-    (driver, empty), model, journal, retried = ledger, Model(), [], []
-    driver.engine.restore(empty)
+    driver, model, retried = ledger, Model(), []
+    driver.reset()
     for number, (name, records, times) in enumerate(batches):
         if number == restore_at:
-            driver.engine.restore(driver.engine.snapshot())
-        assert driver.post(name, *records * times) == [model.post(name, record) for record in records * times]
-        retried += driver.retried
-        if lines := driver.posting.streams.get("journal"):
-            journal += [tuple(line.values()) for line in lines.to_pylist()]
+            driver.restart()
+        assert words(driver.post(name, *records * times)) == [model.post(name, record) for record in records * times]
+        retried += [(verdict.event, verdict.code or verdict.outcome) for verdict in driver.retried]
+    journal = [tuple(line.values()) for line in driver.table("journal").to_pylist()]
     assert (retried, journal) == (model.retried, model.journal)
-    assert driver.rows("balances") == sorted(model.balances.items())
-    assert driver.engine.parked()["event"].to_pylist() == sorted(model.parked)
+    assert rows(driver, "balances") == sorted(model.balances.items())
+    assert [each["event"] for each in driver.parked()] == sorted(model.parked)
 
 
 def test_correcting_the_first_step_of_a_lookup_frees_its_events():
-    driver = Driver(LEDGER)
+    driver = driver_of(LEDGER)
     driver.post("rates", {"currency": "EUR", "day": 0, "rate": 2})
     driver.post("cards", {"card": "a", "currency": "EURO"})
-    assert driver.post("moves", {"id": "1", "card": "a", "day": 3, "amount": 5}) == ["parked"]
-    assert driver.reasons == ["journal found no row in rates for currency = 'EURO' as of 3"]
+    [verdict] = driver.post("moves", {"id": "1", "card": "a", "day": 3, "amount": 5})
+    assert verdict.outcome == "parked"
+    assert verdict.reason == "journal found no row in rates for currency = 'EURO' as of 3"
     driver.restart()
     driver.post("cards", {"card": "a", "currency": "EUR"})
-    assert driver.rows("balances") == [("a", 10)]
+    assert rows(driver, "balances") == [("a", 10)]
     assert driver.engine.parked_summary() == {}
 
 
 def test_a_rate_wakes_only_the_events_that_it_can_price():
-    driver = Driver(LEDGER)
+    driver = driver_of(LEDGER)
     driver.post("cards", {"card": "a", "currency": "EUR"})
     driver.post("moves", *({"id": str(day), "card": "a", "day": day, "amount": 1} for day in range(200)))
     driver.post("rates", *({"currency": "EUR", "day": day, "rate": 1} for day in reversed(range(200))))
@@ -169,7 +148,7 @@ def test_a_rate_wakes_only_the_events_that_it_can_price():
 
 
 def test_reasons_give_the_values():
-    driver = Driver("""
+    driver = driver_of("""
         CREATE STREAM legs (account TEXT, currency TEXT, debit DECIMAL(9,2), credit DECIMAL(9,2));
         CREATE VIEW journal AS
         SELECT account, currency, debit AS amount FROM legs UNION ALL SELECT 'cash', 'EUR', -credit FROM legs;
@@ -179,33 +158,35 @@ def test_reasons_give_the_values():
     """)
     legs = [("USD", 1, 1), ("EUR", 1, None), ("EUR", 12.5, 12.5), ("EUR", 3, 3)]
     verdicts = driver.post("legs", *({"account": "A", "currency": c, "debit": d, "credit": k} for c, d, k in legs))
-    assert verdicts == ["check_failed"] * 3 + ["posted"]
-    assert driver.reasons[0].endswith("fails for currency = 'USD', SUM(amount) = 1.00")
-    assert driver.reasons[1].endswith("a row gives SUM(amount) a NULL")
-    assert driver.reasons[2] == "check capped on balances (balance < 10) fails for account = 'A', balance = 12.50"
-    assert driver.rows("balances") == [("A", Decimal(3)), ("cash", Decimal(-3))]
-    assert driver.posting.streams["journal"]["_event"].to_pylist() == [3, 3]
+    assert words(verdicts) == ["check_failed"] * 3 + ["posted"]
+    assert verdicts[0].reason.endswith("fails for currency = 'USD', SUM(amount) = 1.00")
+    assert verdicts[1].reason.endswith("a row gives SUM(amount) a NULL")
+    assert verdicts[2].reason == "check capped on balances (balance < 10) fails for account = 'A', balance = 12.50"
+    assert rows(driver, "balances") == [("A", Decimal(3)), ("cash", Decimal(-3))]
+    assert driver.table("journal")["_event"].to_pylist() == [3, 3]
 
 
 def test_each_watcher_sees_each_changed_row_once_and_deletions_are_named():
     sql = "CREATE WINDOW w (k BIGINT PRIMARY KEY, v BIGINT); CREATE CHECK small ON w (v < 100);"
-    driver = Driver(sql, watches=[("fast", "w"), ("slow", "w")])
+    driver = driver_of(sql, watches=[("fast", "w"), ("slow", "w")])
     driver.post("w", *({"k": k % 150, "v": k % 7} for k in range(300)))
     assert Counter(driver.engine.changed_rows("fast", "w")["k"].to_pylist()) == Counter(range(150))
     driver.post("w", {"k": 1, "v": 99}, {"k": 2, "v": 100}, {"k": 3, "_op": "delete"}, {"k": 999, "_op": "delete"})
-    assert driver.posting.deletions["w"].to_pylist() == [{"k": 3}]
+    assert driver.entry.posting.deletions["w"].to_pylist() == [{"k": 3}]
     assert driver.engine.changed_rows("fast", "w").to_pylist() == [{"k": 1, "v": 99}]
     assert driver.engine.changed_rows("slow", "w").num_rows == 149
 
 
 def test_replaced_and_rejected_text_does_not_pile_up():
-    driver = Driver("CREATE WINDOW w (k TEXT PRIMARY KEY, v TEXT, n BIGINT); CREATE CHECK even ON w (n = 0);")
+    driver = driver_of("CREATE WINDOW w (k TEXT PRIMARY KEY, v TEXT, n BIGINT); CREATE CHECK even ON w (n = 0);")
     for turn in range(200):
         driver.post("w", *({"k": f"{k:20}", "v": f"{turn:500}", "n": turn % 2} for k in range(10)))
-    assert driver.rows("w") == [(f"{k:20}", f"{198:500}", 0) for k in range(10)]
+    assert rows(driver, "w") == [(f"{k:20}", f"{198:500}", 0) for k in range(10)]
     assert driver.engine.window_sizes()["w"][1] < 30_000
 
 
-def test_a_view_that_cannot_be_computed_while_empty_is_refused():
-    with pytest.raises(ProgramError, match=r"views.sql:2:\d+: .*divides by zero.*NULLIF"):
-        Driver("CREATE STREAM s (a BIGINT);\nCREATE VIEW share AS SELECT COUNT(a) / COUNT(*) AS x FROM s;")
+def test_a_value_that_cannot_be_computed_while_a_view_is_empty_is_null():
+    driver = driver_of("CREATE STREAM s (a BIGINT); CREATE VIEW share AS SELECT COUNT(a) / COUNT(*) AS x FROM s;")
+    assert rows(driver, "share") == [(None,)]
+    driver.post("s", {"a": 1}, {})
+    assert rows(driver, "share") == [(Decimal("0.5"),)]

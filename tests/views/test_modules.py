@@ -1,6 +1,7 @@
 """Modules: what an instance computes, what it can see, and where its faults are reported."""
 
 import json
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -88,6 +89,37 @@ def test_a_nested_module_looks_up_checks_and_posts_through_its_bindings():
     assert "no row in accounts" in verdicts[2].reason
     assert driver.rows("journal") == [{"memo": None, "account": "a", "amount": Decimal("15.00")}]
     assert values(driver, "gold_fees_totals") == [("a", "5.00")]
+
+
+def test_parameters_serve_options_and_constants_and_table_functions_see_the_module_s_names():
+    driver = Driver(
+        compiled(
+            """
+            CREATE OUTPUT WINDOW flags (account TEXT PRIMARY KEY, amount DECIMAL(9,2), memo TEXT);
+            LOAD MODULE watch AS w IN (sales = payments, flagged = flags) PARAMETERS (span = INTERVAL '2 days');
+            """,
+            watch="""
+                DECLARE PARAMETER span INTERVAL DEFAULT INTERVAL '1 day';
+                DECLARE PARAMETER n BIGINT DEFAULT 1;
+                DECLARE PARAMETER start DATE DEFAULT '2026-01-30';
+                CREATE STREAM sales (account TEXT, amount DECIMAL(9,2));
+                CREATE WINDOW flagged (amount DECIMAL(9,2), account TEXT PRIMARY KEY);
+                CREATE VIEW recent WITH (retention = :span) AS SELECT account, amount FROM sales;
+                CREATE VIEW latest WITH (retention_rows = :n) AS
+                WITH recent AS (SELECT ROUND(amount, :n) AS amount, CAST(:start + :span AS DATE) AS day FROM sales)
+                SELECT * FROM recent;
+                CREATE VIEW best AS SELECT * FROM recent QUALIFY row_number() OVER (ORDER BY amount DESC) <= :n;
+                CREATE VIEW earlier AS SELECT LAG(amount, :n) OVER () AS amount FROM sales;
+                INSERT INTO flagged SELECT amount, account, 'insert' AS _op FROM changes(recent) WHERE _op = 'expire';
+            """,
+        )
+    )
+    driver.post("payments", {"id": "1", "account": "a", "amount": 7}, {"id": "2", "account": "b", "amount": "1.25"})
+    driver.advance(timedelta(days=1))
+    assert (values(driver, "w_best"), values(driver, "w_latest")) == ([("a", "7.00")], [("1.3", "2026-02-01")])
+    assert (values(driver, "w_earlier"), values(driver, "flags")) == ([("None",), ("7.00",)], [])
+    driver.advance(timedelta(days=1))
+    assert values(driver, "flags") == [("a", "7.00", "None"), ("b", "1.25", "None")]
 
 
 def selected(kind, value):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from postline.views.explain.listing import Row, steps_of
 from postline.views.operators.dataflow import stored_windows
-from postline.views.plan.derived import pinned, with_copies, with_indexes
+from postline.views.plan.derived import pinned, with_indexes
 from postline.views.plan.lineage import is_append_only, selects_into
 from postline.views.plan.program import Element, Program
 from postline.views.plan.selects import AggregateFunction, Lookup, Running
@@ -27,13 +27,9 @@ class Description:
     indexes: list[str]
 
 
-def as_run(program: Program) -> Program:
-    return with_indexes(with_copies(program))
-
-
 def describe(program: Program) -> list[Description]:
     """In dataflow order."""
-    kept = {element.name for element in stored_windows(as_run(program), ())}
+    kept = {element.name for element in stored_windows(with_indexes(program), ())}
     sought: dict[str, list[str]] = defaultdict(list)
     for element in program.elements:
         for lookup in _lookups(program, element):
@@ -46,7 +42,7 @@ def describe(program: Program) -> list[Description]:
             element.part_of,
             _operator(element),
             [column.name for column in element.key_columns],
-            element.name in kept or element.top is not None,
+            element.name in kept,
             _once(element.sources),
             _once(rule.select.source for rule in program.rules if rule.target == element.name),
             _once(_way_of(lookup, program[lookup.window]) for lookup in _lookups(program, element)),
@@ -85,7 +81,8 @@ def _way_of(lookup: Lookup, window: Element) -> str:
     by = f" by {_names(window, (column for column, _ in lookup.keys))}" if lookup.keys else ""
     as_of = f" as of {window.columns[lookup.as_of.column].name}" if lookup.as_of else ""
     visits = ", visiting each match" if by else ", visiting every row"
-    return f"{window.name}{by}{as_of}{visits if lookup.scans(window.key) else ''}"
+    indexed = {*window.key, *(column for column, _ in lookup.keys)}
+    return f"{window.name}{by}{as_of}{visits if lookup.scans(tuple(indexed)) else ''}"
 
 
 def _index_for(lookup: Lookup, window: Element) -> list[str]:

@@ -7,17 +7,17 @@ so it is listed under those that it follows. A retention by age counts as a boun
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from postline.views.explain.elements import as_run
 from postline.views.explain.listing import steps_of
 from postline.views.explain.refusals import parking_inputs
 from postline.views.operators.dataflow import stored_windows
+from postline.views.plan.derived import with_indexes
 from postline.views.plan.expressions import Expression, Literal
 from postline.views.plan.lineage import is_append_only, selects_into
 from postline.views.plan.program import Element, Program
 from postline.views.plan.selects import Running
 from postline.views.plan.types import BOOLEAN
 
-_RETAIN = "WITH (retention = INTERVAL '...'), retention_rows or expires_at"
+_RETAIN = "retention, retention_rows or expires_at"
 _SLIDE = "Read a view that has a retention"
 
 
@@ -30,7 +30,7 @@ class Growth:
 
 
 def growth(program: Program) -> list[Growth]:
-    program = as_run(program)
+    program = with_indexes(program)
     holders = {element.name for element in stored_windows(program, ())} | {e.name for e in program.elements if e.join}
     parking, found = parking_inputs(program), []
     for element in program.elements:
@@ -67,7 +67,7 @@ def _rows(program: Program, window: Element) -> tuple[str, str] | None:
         return None
     key = f"({', '.join(column.name for column in window.key_columns)})"
     if window.grouping:
-        return f"a row for each {key}", f"Give it {_RETAIN}."
+        return f"a row for each {key}", f"If old totals may be forgotten, give it {_RETAIN}."
     if window.sources:
         return "a row for each record", f"Give it {_RETAIN}."
     return f"a row for each {key}", f"Delete rows, or give it {_RETAIN}."

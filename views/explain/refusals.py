@@ -6,6 +6,7 @@ Left out is what can befall any event: a record that is unreadable or has a bad 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cache
 from itertools import takewhile
 
 from postline.views.events import Code, Op
@@ -45,11 +46,11 @@ class _Reach:
                     readers[select.source].add(element.name)
         starts = [(element.name, element) for element in program.inputs]
         starts += [("the clock", e) for e in program.elements if e.is_window and (e.retention or e.closes_at)]
+        reached_from = cache(lambda name: {element.name for element in reached_in_event(program, program[name])})
         for title, start in starts:
-            reached = {element.name for element in reached_in_event(program, start)}
+            reached = reached_from(start.name)
             if title != start.name:  # An expiry cannot be refused, but what it generates can.
-                changes = [e for e in program.elements if e.changes_of in reached]
-                reached = {element.name for each in changes for element in reached_in_event(program, each)}
+                reached = set().union(*(reached_from(e.name) for e in program.elements if e.changes_of in reached))
             for name in reached:
                 self.all[name].append(title)
                 if start.is_window or reached & crossed:

@@ -6,6 +6,8 @@ If those are all the element's columns, in order, the input is the element itsel
 from collections.abc import Iterator
 from dataclasses import replace
 
+from sqlglot import exp
+
 from postline.views.faults import did_you_mean
 from postline.views.plan.derived import references
 from postline.views.plan.program import Access, Element
@@ -73,16 +75,23 @@ def _mismatches(
         yield declaration.keys[0][0], f"{subject}, {theirs_is}. {cure}"
 
 
+def _given(insert: Insert, declared: list[str]) -> list[Name]:
+    """What a rule with no list of columns gives: all that are declared, and then perhaps `_op`."""
+    selected = insert.query.named_selects if isinstance(insert.query, exp.Query) else []
+    has_op = [name.lower() for name in selected[-1:]] == ["_op"]
+    return [Name(name, insert.target.span) for name in (*declared, *["_op"] * has_op)]
+
+
 def redirected(insert: Insert) -> Insert:
     """A rule into a module's input posts to the loader's element, and gives just the declared columns."""
     target, columns = insert.target, insert.columns
     while isinstance(source := target.span.source, Instance) and (binding := source.bindings.get(target.folded)):
-        declared = {each.name.folded: each.name for each in binding.declaration.columns}
+        declared = [each.name.folded for each in binding.declaration.columns]
         for name in columns or ():
             if name.folded not in (*declared, "_op"):
                 raise Refusal(name.span, f"{target} has no column {name}.{did_you_mean(name.text, declared)}")
         if source.names[target.folded] == binding.name.text:  # A copy.
-            columns = columns or [Name(name.text, insert.target.span) for name in declared.values()]
+            columns = columns or _given(insert, declared)
         target = binding.target
     if target is insert.target:
         return insert
