@@ -11,7 +11,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # $(call unless,COMMAND,PACKAGE) names the Debian package if the command fails.
 unless = $(shell $(1) >/dev/null 2>&1 || echo $(2))
 
-.PHONY: demo test lint types pytest acceptance bench soak check-deploy servers
+.PHONY: demo test lint types pytest acceptance fuzz bench soak check-deploy servers
 .NOTPARALLEL:
 
 demo: .venv/runtime-installed
@@ -34,10 +34,14 @@ pytest: .venv/dev-installed servers
 
 acceptance: .venv/runtime-installed
 ifneq ($(wildcard $(ACCEPTANCE)/run.py)$(filter true,$(CI)),)
-	POSTLINE="$(CURDIR)/$(BIN)/postline" $(BIN)/python -B $(ACCEPTANCE)/run.py $(ACCEPTANCE)/cases/posting
+	POSTLINE="$(CURDIR)/$(BIN)/postline" $(BIN)/python -B $(ACCEPTANCE)/run.py $(ACCEPTANCE)/cases/posting $(ACCEPTANCE)/cases/language
 else
 	@echo "There is no $(ACCEPTANCE), so its cases were not run."
 endif
+
+# Random programs, judged by DuckDB: make fuzz SEEDS=0:20000
+fuzz: .venv/dev-installed
+	$(BIN)/python -m tests.views.fuzz $(or $(SEEDS),0:200)
 
 bench: .venv/dev-installed servers
 	$(BIN)/python -m benchmarks.bench $(ARGS)

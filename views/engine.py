@@ -13,7 +13,7 @@ from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.grouped import GroupedWindow
 from postline.views.operators.ids import RecentIds
 from postline.views.operators.posting_pass import PostingPass
-from postline.views.plan.derived import with_copies, with_indexes
+from postline.views.plan.derived import with_indexes
 from postline.views.plan.program import Access, Program
 from postline.views.runtime.buffer import Arena
 from postline.views.runtime.rows import Rows
@@ -47,7 +47,7 @@ class Engine:
         ]
         emitted = [element.name for element in readable if outputs is None or element.name in outputs]
         arena = Arena(capacity, secrets.randbits(63) if seed is None else seed)
-        self._dataflow = Dataflow(arena, with_indexes(with_copies(program)), emitted)
+        self._dataflow = Dataflow(arena, with_indexes(program), emitted)
         self._windows = self._dataflow.windows
         self._marks = {(watcher, name): self._windows[name].table.add_marks() for watcher, name in watches}
         self._pass = PostingPass(self._dataflow)

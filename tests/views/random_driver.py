@@ -5,9 +5,11 @@ from collections import Counter, defaultdict
 import pyarrow as pa
 
 from postline.views.engine import Engine
-from postline.views.events import Code, Events, Outcome, record_schema
+from postline.views.events import Code, Events, Op, Outcome, Time, record_schema
 from postline.views.plan.program import Access
 from postline.views.sql import compile_program
+
+NOW = Time(now=1_800_000_000_000_000)
 
 
 def rows_of(table, columns):
@@ -25,6 +27,7 @@ class Driver:
         self.streams = defaultdict(list)
         self.copies = defaultdict(dict)
         self.answers = {}
+        self.generated_rejects = []
 
     def new_engine(self):
         watches = [("copy", window.name) for window in self.windows]
@@ -36,34 +39,50 @@ class Driver:
         self.engine = self.new_engine()
         self.engine.restore(snapshot)
 
-    def post(self, events):
+    def restore(self):
+        """As `restart`, without compiling again."""
+        self.copy_changes()
+        self.engine.restore(self.engine.snapshot())
+
+    def post(self, events, time=NOW):
         """Post (input, op, values) in random batches, and give each one's outcome, or its code if rejected."""
         numbers = range(self.engine.next_event, self.engine.next_event + len(events))
         while events:
             size = self.random.choice([1, 2, 7, 100])
-            posting = self.engine.post(self.batch(events[:size]))
+            self._note(self.engine.post(self.batch(events[:size], time)))
             events = events[size:]
-            for answer in posting.answers.to_pylist():
-                self.answers[answer["event"]] = (
-                    Code(answer["code"]).name if answer["code"] else Outcome(answer["outcome"]).name
-                )
-            for name, records in posting.streams.items():
-                self.streams[name] += rows_of(records, self.program[name].columns)
-            for name, keys in posting.deletions.items():
-                for key in rows_of(keys, self.program[name].key_columns):
-                    self.copies[name].pop(key, None)
-            if self.random.random() < 0.3:
-                self.copy_changes()
         return [self.answers.get(number, "POSTED") for number in numbers]
 
-    def batch(self, events):
+    def upsert(self, name, *rows, time=NOW):
+        """As `post`, for rows that give each column in order."""
+        names = [column.name for column in self.program[name].columns]
+        return self.post([(name, Op.UPSERT, dict(zip(names, row, strict=True))) for row in rows], time)
+
+    def tick(self, time):
+        self._note(self.engine.post(Events({}, time=time)))
+
+    def _note(self, posting):
+        for answer in posting.answers.to_pylist():
+            verdict = Code(answer["code"]) if answer["code"] else Outcome(answer["outcome"])
+            self.answers[answer["event"]] = verdict.name
+        for name, records in posting.streams.items():
+            self.streams[name] += rows_of(records, self.program[name].columns)
+        for name, keys in posting.deletions.items():
+            for key in rows_of(keys, self.program[name].key_columns):
+                self.copies[name].pop(key, None)
+        if posting.generated_rejects:
+            self.generated_rejects += [(r["key"], Code(r["code"]).name) for r in posting.generated_rejects.to_pylist()]
+        if self.random.random() < 0.3:
+            self.copy_changes()
+
+    def batch(self, events, time):
         records = defaultdict(list)
         for name, op, values in events:
             given = bytes(column.name in values for column in self.program[name].columns)
             records[name].append(values | {"_op": op, "_given": given})
         order = pa.array([list(records).index(name) for name, _, _ in events], pa.uint16())
         schemas = {name: record_schema(self.program[name]) for name in records}
-        return Events({name: pa.RecordBatch.from_pylist(records[name], schemas[name]) for name in records}, order)
+        return Events({name: pa.RecordBatch.from_pylist(records[name], schemas[name]) for name in records}, order, time)
 
     def copy_changes(self):
         for window in self.windows:

@@ -1,6 +1,6 @@
 """Random programs on random input, judged by DuckDB, and random arithmetic judged by Python's fractions.
 
-A test's id is the seed that replays it. POSTLINE_SEEDS=100:400 runs others.
+A test's id is the seed that replays it. POSTLINE_SEEDS=100:400 runs others, and `make fuzz` runs other dataflows.
 """
 
 import operator
@@ -15,8 +15,10 @@ import pyarrow as pa
 import pytest
 
 from postline.views.events import Op
+from tests.views.random_dataflows import RandomDataflow
 from tests.views.random_driver import Driver, rows_of
 from tests.views.random_programs import COLUMNS, INPUTS, TEXTS, RandomProgram, columns_of
+from tests.views.random_trial import try_dataflow
 
 SEEDS = range(*map(int, os.environ.get("POSTLINE_SEEDS", "0:3").split(":")))
 
@@ -118,6 +120,12 @@ def test_views_equal_duckdb(seed):
             driver.restart()
         for name in (*judge.windows, "journal", *generated.views):
             assert driver.rows(name) == judge.rows(name), f"{name}, after turn {turn}"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_dataflows_equal_duckdb(seed):
+    print(RandomDataflow(Random(seed)).sql)
+    try_dataflow(seed)
 
 
 PARKING = """

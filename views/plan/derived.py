@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from postline.views.plan.expressions import ColumnRef, Expression
-from postline.views.plan.lineage import is_append_only
 from postline.views.plan.program import Access, Element, Join, Program
 from postline.views.plan.selects import Allocate, Lookup, Select, Step
 from postline.views.plan.types import BIGINT, BOOLEAN, TEXT, Column
@@ -47,24 +46,6 @@ def ancestry(name: str, owner: str, window: Element, node: Expression, parent: E
     columns = (*ends, Column("depth", BIGINT, nullable=False))
     select = Select(window.name, (), (node, parent))
     return Element(name, Access.LOCAL, True, columns, (0, 1), (select,), is_ancestry=True, part_of=owner)
-
-
-def with_copies(program: Program) -> Program:
-    """Put a plain window after each one that cannot serve as one itself.
-
-    A Top-N keeps its rows by their order, not by their key. Totals of a window must not expire, since their rows can
-    still be taken back: only what is shown of them does.
-    """
-    elements: list[Element] = []
-    for element in program.elements:
-        if element.top or (element.grouping and element.retention and not is_append_only(program, element)):
-            name = f"{element.name} in full"
-            elements.append(replace(element, name=name, access=Access.LOCAL, retention=None, part_of=element.title))
-            select = Select(name, (), references(element))
-            elements.append(replace(element, selects=(select,), grouping=None, top=None, closes_at=None))
-        else:
-            elements.append(element)
-    return replace(program, elements=tuple(elements))
 
 
 def with_indexes(program: Program) -> Program:

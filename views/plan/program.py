@@ -24,7 +24,7 @@ class Top:
     """Keeps the first `limit` rows of each partition. Ties go by the element's key.
 
     The expressions read the selected row. The element has the same columns, and last a BIGINT that is hidden or else
-    holds the row's place from 1.
+    holds the row's place from 1. It is LOCAL and only selects read it, since it keeps its rows by order and not by key.
     """
 
     partition: tuple[Expression, ...]
@@ -49,7 +49,10 @@ class Join:
 
 @dataclass(frozen=True)
 class Retention:
-    """Rows of a window leave once any of these is reached. A keyed input stream has only `age_us`, for its ids."""
+    """Rows of a window leave once any of these is reached. A keyed input stream has only `age_us`, for its ids.
+
+    A grouping can have one only if its rows come from streams, since an expired group can take nothing back.
+    """
 
     age_us: int | None = None
     rows: int | None = None
