@@ -10,7 +10,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks import stages
+from benchmarks import operators, stages
 from benchmarks.bank import oracle
 from benchmarks.bank.generate import generate
 from postline.adapters.formats import decoder, split_lines
@@ -119,6 +119,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=5_000_000)
     parser.add_argument("--accounts", type=int, default=100_000)
+    parser.add_argument("--keys", type=int, default=operators.KEYS)
     parser.add_argument("--turns", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -129,6 +130,7 @@ def main():
         pass_alone(data, arguments.events, arguments.turns)
         batch(data, arguments.turns)
         stages.report(data, arguments.events)
+    operators.report(arguments.keys)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,7 @@ UNION ALL
 SELECT day, 'card', 'card_scheme', currency, amount FROM captured;
 
 -- Only new spending is judged, so a capture, a reversal or a repayment still posts to an account that is over its limit.
+-- Legs are judged in their order, so an entry that both credits and debits an account should credit it first.
 CREATE LOCAL VIEW spending AS
 SELECT account, currency FROM journal WHERE kind = 'entry' AND amount < 0
 UNION ALL
