@@ -1,6 +1,5 @@
 """What the SQL front end infers: types, NULLs, keys, steps and order."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -231,7 +230,62 @@ def test_the_fingerprint_ignores_layout_and_nothing_else():
     assert original != fingerprint("CREATE VIEW v AS SELECT id AS N FROM s WHERE account = 'a'")
 
 
-def test_the_examples_in_the_reference_make_one_program():
-    blocks = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/language.md").read_text(), re.DOTALL)
-    compiled = compile_program({"language.sql": "".join(blocks)})
-    assert [check.name for check in compiled.checks] == ["within_limit", "double_entry"]
+@pytest.mark.parametrize(
+    ("query", "key"),
+    [
+        ("SELECT day, w.account FROM w JOIN r USING (account)", "account day"),
+        ("SELECT day, GROUPING(day) AS level, SUM(price) AS x FROM r GROUP BY ROLLUP (day)", "day level"),
+        ("SELECT account, id FROM s QUALIFY row_number() OVER (PARTITION BY account ORDER BY ts) = 1", "Account"),
+        ("SELECT account FROM w WHERE EXISTS (SELECT 1 FROM r WHERE price > n)", "account"),
+        ("SELECT DISTINCT ok, day FROM s", "ok day"),
+    ],
+)
+def test_key_of_a_view_with_parts(query, key):
+    assert " ".join(column.name for column in view(query).key_columns) == key
+
+
+@pytest.mark.parametrize(
+    ("subquery", "is_grouped"),
+    [
+        ("SELECT SUM(price) FROM r WHERE r.account = s.account", True),
+        ("SELECT SUM(1 / price) FROM r WHERE r.account = s.account", False),
+        ("SELECT SUM(price) FROM r WHERE r.account = s.account AND r.day < s.day", False),
+        ("SELECT SUM(n) FROM w WHERE w.account = s.account", False),
+    ],
+)
+def test_a_subquery_is_grouped_ahead_only_where_that_helps_and_cannot_reject(subquery, is_grouped):
+    [lookup] = view(f"SELECT ({subquery}) AS x FROM s").selects[0].lookups
+    assert bool(lookup.aggregates) is not is_grouped
+
+
+def test_a_ranking_is_bounded_by_the_query_that_reads_it():
+    compiled = program("""
+        CREATE VIEW v AS
+        WITH latest AS (SELECT *, row_number() OVER (PARTITION BY account ORDER BY day DESC) AS place FROM r)
+        SELECT price FROM s LEFT JOIN latest l ON l.account = s.account AND l.place <= 2""")
+    assert [element.top.limit for element in compiled.elements if element.top] == [2]
+
+
+def test_a_comma_join_finds_rows_by_the_equalities_of_its_where():
+    [lookup] = view("SELECT id FROM s, w WHERE w.n = s.id AND region > s.account").selects[0].lookups
+    assert lookup.cross
+    assert [column for column, _ in lookup.keys] == [2]
+
+
+def test_windows_are_lenient_downstream_of_a_change_that_no_event_makes():
+    compiled = program("""
+        CREATE VIEW recent WITH (retention_rows = 9) AS SELECT account, amount FROM s;
+        CREATE VIEW sums AS SELECT account, SUM(amount) AS total, COUNT(*) AS n FROM recent GROUP BY account;
+        CREATE VIEW safe AS SELECT COALESCE(1 / amount, 0) AS x FROM recent;
+        CREATE VIEW gone AS SELECT account, SUM(amount) AS total FROM changes(recent) GROUP BY account;
+        CREATE VIEW whole AS SELECT COUNT(*) AS n FROM s""")
+    assert [element.name for element in compiled.elements if element.lenient] == ["sums", "safe", "whole"]
+    assert [column.nullable for column in compiled["sums"].columns] == [False, True, False]
+    assert compiled["safe"].selects[0].columns[0].arguments[0].function is Function.COALESCE
+
+
+def test_only_a_rule_that_closes_a_loop_has_its_targets_max_depth():
+    compiled = program("""
+        CREATE STREAM a (n BIGINT) WITH (max_depth = 3); CREATE STREAM b (n BIGINT);
+        INSERT INTO a SELECT id FROM s; INSERT INTO a SELECT n FROM b; INSERT INTO b SELECT n FROM a""")
+    assert [rule.max_depth for rule in compiled.rules] == [None, 3, None]

@@ -20,6 +20,7 @@ from postline.views.sql.rows import conjuncts
 from postline.views.sql.scope import Member
 from postline.views.sql.source import Name, Refusal, Span
 from postline.views.sql.tables import alias_of, plan_table
+from postline.views.sql.tops import column_limits
 from postline.views.sql.unsupported import only
 
 _CURES = {
@@ -49,21 +50,22 @@ class FromClause:
     joins: list[Joined]
 
 
-def bind_from(select: exp.Expr, binder: QueryBinder, limits: Mapping[str, int]) -> FromClause:
-    """`limits` bounds columns of the first member, from the WHERE."""
+def bind_from(select: exp.Expr, binder: QueryBinder) -> FromClause:
     if not select.args.get("from_") or not select.expressions:
         whole = span_of(select)
         raise Refusal(whole.at(whole.first), "A SELECT needs columns, and FROM with a stream, a window or a view.")
     nodes = select.args.get("joins") or []
     if len(nodes) > JOINS_MAX:
         raise Refusal(span_of(nodes[JOINS_MAX]), f"A SELECT has at most {JOINS_MAX} joins. Move some to a LOCAL VIEW.")
+    limits = column_limits(select.args["where"].this if select.args.get("where") else None)
     clause = FromClause(_add_table(select.args["from_"].this, binder, limits), [])
     for node in nodes:
         side, span, items = node.text("side").upper(), span_of(node), None
         if type(node.this) is exp.Unnest:
             member, items = _add_unnest(node.this, binder)
         else:
-            member = _add_table(node.this, binder, limits)
+            on_limits = column_limits(None if side in ("RIGHT", "FULL") else node.args.get("on"))
+            member = _add_table(node.this, binder, {} if node.text("method") else limits | on_limits)
         member.merged.update(column.name.lower() for column in node.args.get("using") or ())
         is_cross = span.words[0] == "," or "CROSS" in span.words[:3]  # sqlglot also says so of a JOIN with no ON.
         joined = Joined(member, span, span_of(node.this), side, is_cross, node.text("method").upper() == "ASOF", items)
@@ -78,6 +80,7 @@ def bind_from(select: exp.Expr, binder: QueryBinder, limits: Mapping[str, int]) 
 
 
 def _add_table(node: exp.Expr, binder: QueryBinder, limits: Mapping[str, int]) -> Member:
+    """`limits` lets a subquery that ranks its rows keep only those that this query can use."""
     element, alias = None, alias_of(node)
     prefix = f"{alias.folded}."
     with binder.catalog.faults.recovering():

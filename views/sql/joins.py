@@ -97,7 +97,9 @@ def _extend_stream(rows: Rows, clause: FromClause, where: _Where) -> None:
             offset = len(rows.columns)
             rows.place(join.member.offset, rows.widen(element.columns, outer=join.side == "LEFT"))
             with rows.parts.catalog.faults.recovering():
-                rows.steps.append(_unnest(join, rows) if join.items else _lookup(join, element, offset, rows, where))
+                rows.steps.append(
+                    _unnest(join, rows.read(join.items)) if join.items else _lookup(join, element, offset, rows, where)
+                )
     if not all(join.member.element for join in clause.joins):
         where.terms = list(filter(rows.knows, where.terms))
     if portions:
@@ -105,12 +107,11 @@ def _extend_stream(rows: Rows, clause: FromClause, where: _Where) -> None:
         _allocate(rows, portions, amounts)
 
 
-def _unnest(join: Joined, rows: Rows) -> Unnest:
-    assert join.items
+def _unnest(join: Joined, items: Expression) -> Unnest:
     is_plain = all(term == operations.TRUE or is_faulty(term) for term in join.conditions)
     if join.side not in ("", "LEFT") or join.is_as_of or not is_plain:
         raise Refusal(join.span, "UNNEST follows a comma or CROSS JOIN, or is a LEFT JOIN ON TRUE. Filter with WHERE.")
-    return Unnest(rows.read(join.items), join.side == "LEFT")
+    return Unnest(items, join.side == "LEFT")
 
 
 def _lookup(join: Joined, window: Element, offset: int, rows: Rows, where: _Where) -> Lookup:

@@ -18,7 +18,7 @@ from postline.views.sql.query_binder import Queries, QueryBinder, Rank, RunningT
 from postline.views.sql.rewrites import rewritten_order
 from postline.views.sql.rows import Rows, conjuncts
 from postline.views.sql.source import Refusal
-from postline.views.sql.tops import PLACE, limited, order_by, ranked, row_limit, upper_bound, where_limits
+from postline.views.sql.tops import PLACE, limited, order_by, ranked, row_limit, upper_bound
 from postline.views.sql.unsupported import other_parts
 
 _CLAUSES = ("with_", "distinct", "expressions", "from_", "joins", "where", "group", "having", "qualify")
@@ -33,7 +33,7 @@ def plan_select(node: exp.Expr, queries: Queries, limits: Mapping[str, int]) -> 
         faults.add(refusal.span, str(refusal))
     with faults.recovering():
         limit = row_limit(node)
-    clause = bind_from(node, binder, where_limits(node))
+    clause = bind_from(node, binder)
     _foresee_nulls(node, binder)
     outputs = bind_outputs(node, binder)
     is_grouped = bool(node.args.get("group") or node.args.get("having") or binder.saw_aggregate)
@@ -55,7 +55,7 @@ def plan_select(node: exp.Expr, queries: Queries, limits: Mapping[str, int]) -> 
     values = [*(output.value for output in outputs), *(key.value for key in order)]
     values = [settle(value) if settle(value) in rows.computed else value for value in values]  # A quotient as a key.
     bounds = {output.value: limits[output.name.folded] for output in outputs if output.name.folded in limits}
-    rows, values = _qualified(rows, qualify, values, bounds)
+    rows, values = _qualified(rows, qualify, values, {} if limit else bounds)  # LIMIT chooses among all the rows.
     branch = Branch(span, rows, _with_values(outputs, values))
     order = tuple(replace(key, value=value) for key, value in zip(order, values[len(outputs) :], strict=True))
     if distinct:

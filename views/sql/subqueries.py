@@ -19,7 +19,7 @@ from postline.views.sql.probes import Probe
 from postline.views.sql.query_binder import QueryBinder
 from postline.views.sql.rewrites import substituted, values_of
 from postline.views.sql.source import Abandoned, Name, Refusal
-from postline.views.sql.tops import order_by, row_limit, where_limits
+from postline.views.sql.tops import order_by, row_limit
 from postline.views.sql.unsupported import only, other_parts
 
 _PLAIN = ("expressions", "from_", "joins", "where", "with_")
@@ -57,7 +57,7 @@ class _Subquery:
         self._order: tuple[SortKey, ...] = ()
         terms: list[Expression] = []
         if _is_plain(query, type(node) is exp.Subquery):
-            clause = bind_from(query, binder, where_limits(query))
+            clause = bind_from(query, binder)
             outputs = bind_outputs(query, binder)
             self.values = [output.value for output in outputs]
             terms = bind_where(query, binder)

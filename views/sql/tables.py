@@ -93,10 +93,10 @@ def plan_table(node: exp.Expr, queries: Queries, limits: Mapping[str, int]) -> E
     if type(node) is exp.Subquery:
         if type(node.unnest()) is exp.Table:
             raise Refusal(span, "Parentheses around joins are not supported. Make them a subquery, with SELECT.")
-        return _renamed(queries.table(node.this, limits), node)
+        return _renamed(queries.table(node.this, {} if node.alias_column_names else limits), node)
     name = _name_read(node)
     if isinstance(node.this, exp.Identifier) and name:
-        return _renamed(_named(name, node, queries, limits), node)
+        return _renamed(_named(name, node, queries, {} if node.alias_column_names else limits), node)
     function = node.this.name.lower() if type(node.this) is exp.Anonymous else ""
     if function not in _FUNCTIONS:
         cure = did_you_mean(function, _FUNCTIONS) or " Name a stream, a window or a view."
@@ -110,7 +110,7 @@ def plan_table(node: exp.Expr, queries: Queries, limits: Mapping[str, int]) -> E
 
 def _named(name: Name, node: exp.Expr, queries: Queries, limits: Mapping[str, int]) -> Element:
     if cte := _cte_named(name, node):
-        return _renamed(queries.table(cte.this, limits), cte)
+        return _renamed(queries.table(cte.this, {} if cte.alias_column_names else limits), cte)
     return queries.parts.catalog.find(name)
 
 

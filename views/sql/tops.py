@@ -54,10 +54,10 @@ def row_limit(query: exp.Expr) -> int | None:
     return count
 
 
-def where_limits(select: exp.Expr) -> dict[str, int]:
-    """The greatest value that the WHERE lets through, for each column that it bounds, as `column` or `alias.column`."""
+def column_limits(condition: exp.Expr | None) -> dict[str, int]:
+    """The greatest value that a condition lets through, for each column that it bounds, as it is spelt there."""
     limits = {}
-    for term in terms(select.args["where"].this) if select.args.get("where") else ():
+    for term in terms(condition) if condition else ():
         column, bound = term.this, term.args.get("high" if type(term) is exp.Between else "expression")
         if type(term) in (exp.GT, exp.GTE):
             column, bound = bound, column

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from postline.views.plan.expressions import Expression, Literal, columns_read
 from postline.views.plan.program import Element
-from postline.views.plan.selects import Filter
+from postline.views.plan.selects import Filter, Grouping
 from postline.views.plan.types import Column
 from postline.views.sql.conversions import FAULTY, NULL, common_type, convert, is_faulty, settle
 from postline.views.sql.keys import infer_key
@@ -20,8 +20,8 @@ def united(branches: Sequence[Branch], *, keeps_records: bool = False) -> Elemen
     """A draft. If it `keeps_records`, it is a window even of streams, whose records are numbered to give it a key."""
     first = branches[0]
     is_window = first.rows.source.is_window
-    if len(branches) == 1 and first.rows.groups is first.rows.source:
-        return _named(_with_own_groups(first), first)
+    if len(branches) == 1 and first.rows.groups is first.rows.source and first.rows.source.grouping:
+        return _named(_with_own_groups(first, first.rows.source.grouping), first)
     columns = in_common_types(branches)
     for branch in branches[1:]:
         if branch.rows.source.is_window != is_window:
@@ -62,19 +62,18 @@ def _in_common_type(branches: Sequence[Branch], index: int) -> list[Expression]:
     return [FAULTY] * len(values)
 
 
-def _with_own_groups(branch: Branch) -> Element:
+def _with_own_groups(branch: Branch, grouping: Grouping) -> Element:
     """Nothing else reads the part that holds the branch's groups, so it can compute the branch's columns itself."""
     rows, groups = branch.rows, branch.rows.source
-    assert groups.grouping
     rows.parts.catalog.withdraw(groups)
     keys: list[Expression] = [rows.columns[index] for index in groups.key]
-    given = [groups.selects[0].columns[index] for key in groups.grouping.keys for index in columns_read(key)]
+    given = [groups.selects[0].columns[index] for key in grouping.keys for index in columns_read(key)]
     constants = {value: key for value, key in zip(given, keys, strict=True) if isinstance(value, Literal)}
     values = [settle(output.value) for output in branch.outputs]
     values = [constants.get(value, value) if isinstance(value, Literal) else value for value in values]
     values += [key for key in keys if key not in values]
     having = all_of(step.condition for step in rows.steps if isinstance(step, Filter))
-    grouping = replace(groups.grouping, having=having, columns=tuple(values))
+    grouping = replace(grouping, having=having, columns=tuple(values))
     key = tuple(map(values.index, keys))
     return replace(groups, part_of=None, columns=columns_for([values]), key=key, grouping=grouping)
 
