@@ -64,7 +64,7 @@ def compile_time(turns):
 
 
 def pass_alone(data, events, turns):
-    """Both start from typed columns in memory. DuckDB's have had their duplicates removed beforehand."""
+    """Both start from typed columns in memory. Neither keeps the journal, and DuckDB's duplicates are already gone."""
     program = compile_program({"views.sql": oracle.PROGRAM.read_text()})
     loaded = {
         name: decoder(program[name], "json").decode(split_lines((data / f"{name}.jsonl").read_bytes())[0]).records
@@ -75,7 +75,7 @@ def pass_alone(data, events, turns):
     db.execute("SET threads = 1")
 
     def ours():
-        engine = Engine(program)
+        engine = Engine(program, outputs=oracle.WINDOWS)
         batches = [{name: r.slice(n, BATCH_ROWS)} for name, r in loaded.items() for n in range(0, len(r), BATCH_ROWS)]
         taken = seconds(lambda: [len(engine.post(Events(batch)).answers) for batch in batches])
         if sorted(tuple(row.values()) for row in engine.rows("ledger").to_pylist()) != sorted(

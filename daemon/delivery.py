@@ -162,14 +162,13 @@ class Delivery:
         commit = self._loop.durable
         while self._outbox.is_catching_up and self._outbox.taken < commit:  # First, so that the rows are fresh.
             await self._send_step(commit)
-        self._published_at = self._loop.clock.steady()
         commit, rows = await self._take_rows()
         while self._outbox.taken < commit:
             await self._send_step(commit)
         changes = self._take_changes(rows, self._refills)
         if changes or self._sent_bytes or self._places_are_old():
             await self._show(self._sink.outputs, changes)
-        self._refills, self._is_new = set(), False
+        self._refills, self._is_new, self._published_at = set(), False, self._loop.clock.steady()
         self._note_delivered(commit)
 
     async def _take_rows(self) -> tuple[int, dict[str, pa.Table]]:

@@ -4,19 +4,16 @@ Events must not overtake reference data that already exists. So whenever a sourc
 their end, at the start or after a failure, the streams of every source wait. Posts over HTTP never do.
 """
 
-import logging
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 
 from postline.adapters.arrivals import Arrival
-from postline.adapters.contract import Source
+from postline.adapters.contract import Halted, Source
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.commits import Progress
 from postline.daemon.connection import Connection
 from postline.daemon.surroundings import Signal
 from postline.views.plan.program import Program
-
-_logger = logging.getLogger(__name__)
 
 
 class Intake:
@@ -25,12 +22,7 @@ class Intake:
         self.changed = Signal()
         self.windows = {element.name for element in program.inputs if element.is_window}
         self.feeds = [Feed(name, source, self, progress.get(name, {})) for name, source in sources.items()]
-        if (gone := progress.keys() - sources.keys()) and (new := sources.keys() - progress.keys()):
-            _logger.warning(
-                "The log has progress for %s but none for %s, which will read from the start, even if only renamed.",
-                ", ".join(sorted(gone)),
-                ", ".join(sorted(new)),
-            )
+        self.orphans = {key: name for name in progress.keys() - sources.keys() for key in progress[name]}
 
     def awaited(self) -> list[str]:
         """The sources whose windows are still to be read."""
@@ -69,11 +61,21 @@ class Feed:
     async def _submit_all(self, arrivals: AsyncGenerator[Arrival, None]) -> None:
         async with aclosing(arrivals):
             async for arrival in arrivals:
+                self._refuse_rereading(arrival)
                 if not self._intake.windows.issuperset(arrival.parts):
                     await self._intake.changed.until(lambda: not self.held_by())
                 await self._intake.loop.submit(arrival, self.name)
                 self._progress.update(arrival.progress)
                 self.connection.backoff.reset()
+
+    def _refuse_rereading(self, arrival: Arrival) -> None:
+        """Progress is kept by adapter, so a renamed one would post its topics a second time."""
+        if reread := arrival.progress.keys() & self._intake.orphans.keys() - self._progress.keys():
+            key = min(reread)
+            raise Halted(
+                f"{key} was read by an adapter named {self._intake.orphans[key]}, and reading it from the start would "
+                "post its records twice. Give this adapter that name again, or read a topic with another name."
+            )
 
     async def _close(self) -> None:
         self.owes_windows = self._has_windows

@@ -11,7 +11,7 @@ from postline.daemon.storage.snapshots import Snapshot, Snapshots
 from postline.daemon.surroundings import run_on
 
 LOG_TO_STATE = 6
-LOG_BYTES_MIN = 512 << 20
+LOG_BYTES_MIN = 1 << 30
 _BYTES_PER_ENTRY = 16 << 10  # A small entry takes longer to replay than its bytes suggest.
 _logger = logging.getLogger(__name__)
 

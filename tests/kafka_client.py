@@ -29,6 +29,7 @@ class KafkaClient:
         self._admin = AdminClient(self._settings)
 
     def create(self, name, partitions=1, **settings):
+        settings = {"retention_ms": -1} | settings  # Or the broker would delete records that tests stamp in 1970.
         config = {key.replace("_", "."): str(value) for key, value in settings.items()}
         self._admin.create_topics([NewTopic(name, partitions, config=config)])[name].result()
         self._await_leaders(name, partitions)

@@ -107,6 +107,16 @@ async def test_a_source_resumes_after_a_failure_and_after_a_restart(tmp_path, cr
 
 
 @in_loop
+async def test_a_renamed_adapter_halts_rather_than_post_its_records_again(tmp_path):
+    async with running(tmp_path, sources=[MemorySource("accounts"), MemorySource("accounts", account("A"))]) as service:
+        await eventually(lambda: service.loop.durable == 1)
+    async with running(tmp_path, sources=[MemorySource("accounts", account("A"))]) as service:
+        await eventually(service.obstacles)
+        assert "read by an adapter named source1" in service.obstacles()[0]
+        assert service.loop.durable == 1
+
+
+@in_loop
 async def test_streams_wait_for_a_source_of_windows_that_is_down(tmp_path):
     reference, sink = MemorySource("accounts", account("A")), MemorySink("journal")
     reference.is_down = True

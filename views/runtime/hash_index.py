@@ -11,10 +11,11 @@ from postline.views.runtime.buffer import Arena, Buffer
 from postline.views.staging import Arguments, Bool, Int, Kernel, Span, Var, count, loop, routine, select, when
 
 _ROW = 0xFFFFFFFF
+_SPARSE_BYTES_MAX = 1 << 16
 
 
 def _home(slots: Span, hashed: Int) -> Int:
-    return ((hashed >> 32) * (slots.length >> 3)) >> 32
+    return hashed >> (slots.length.leading_zeros() + 4)  # As many of the top bits as it takes to number the slots.
 
 
 def _after(slots: Span, position: Int) -> Int:
@@ -51,7 +52,8 @@ class HashIndex:
         return Probe(hashed, row.value, position.value)
 
     def reserve(self, rows: Int) -> None:
-        self._buffer.require(rows * 13)  # Eight bytes a slot, and at most 8 slots in 13 taken.
+        """A large index is at most 8 parts in 13 full. A small one is sparser, so that a first probe seldom misses."""
+        self._buffer.require((rows * 13).max((rows * 64).min(_SPARSE_BYTES_MAX)))
 
     def add(self, missed: Probe, row: Int) -> None:
         """The index must not have changed since the probe."""
