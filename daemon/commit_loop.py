@@ -74,6 +74,7 @@ class CommitLoop:
         self.log, self.clock, self.executors = log, clock, executors
         self.followers: list[Follower] = []
         self.durable = commit
+        self.has_backlog = False
         self.written_bytes = 0
         self.written_entries = 0
         self.latency = Histogram()
@@ -185,7 +186,7 @@ class CommitLoop:
 
     def _acknowledge(self, passed: _Passed) -> None:
         commit, now = passed.durable.commit, self.clock.wall()
-        self.durable = commit.number
+        self.durable, self.has_backlog = commit.number, passed.durable.backlog
         self.written_entries += len(commit.entries)
         self._unwritten_bytes -= passed.size
         self._unanswered -= len(commit.entries)

@@ -11,7 +11,8 @@ from postline.daemon.storage.snapshots import Snapshot, Snapshots
 from postline.daemon.surroundings import run_on
 
 LOG_TO_STATE = 6
-LOG_BYTES_MIN = 1 << 30
+LOG_BYTES_MIN = 512 << 20
+BACKLOG_PATIENCE = 4  # While the sources are far behind, catching up matters more than a quick start.
 _BYTES_PER_ENTRY = 16 << 10  # A small entry takes longer to replay than its bytes suggest.
 _logger = logging.getLogger(__name__)
 
@@ -41,7 +42,8 @@ class Snapshotter:
 
     def _is_due(self) -> bool:
         since = _weight(self._loop.written_bytes, self._loop.written_entries) - self._weight_before
-        return since >= max(LOG_BYTES_MIN, LOG_TO_STATE * self._state_bytes)
+        patience = BACKLOG_PATIENCE if self._loop.has_backlog else 1
+        return since >= patience * max(LOG_BYTES_MIN, LOG_TO_STATE * self._state_bytes)
 
     async def _take(self) -> None:
         commit, (progress, tables) = await self._loop.read(lambda books: (self._loop.progress(), books.snapshot()))

@@ -14,6 +14,12 @@ PLAIN, GZIP, SNAPPY, LZ4, ZSTD = range(5)
 _LZ4_MAGIC, _LZ4_END = b"\x04\x22\x4d\x18", bytes(4)
 _LZ4_HEADER = _LZ4_MAGIC + b"\x60\x40\x82"  # Independent blocks of 64 KiB, as Java needs, and no checksums.
 _LZ4_BLOCK_BYTES, _LZ4_STORED, _LZ4_RATIO_MAX = 1 << 16, 1 << 31, 255
+# One block for a whole batch is one call, and one wait for the GIL. A reader sets aside as much as the header names.
+_LZ4_HEADERS = {
+    _LZ4_BLOCK_BYTES: _LZ4_HEADER,
+    1 << 18: _LZ4_MAGIC + b"\x60\x50\xfb",
+    1 << 20: _LZ4_MAGIC + b"\x60\x60\x51",
+}
 _LZ4_SIZE, _XERIAL_SIZE = struct.Struct("<I"), struct.Struct(">I")
 _XERIAL_MAGIC, _XERIAL_HEADER_BYTES = b"\x82SNAPPY\x00", 16
 _TOO_LARGE = f"it decompresses to over {BATCH_BYTES_MAX >> 20} MiB"
@@ -24,9 +30,10 @@ _lz4_block_into = cramjam.lz4.decompress_block_into
 
 def lz4_frame(data: memoryview) -> bytes:
     """Made from blocks, because Arrow links those of its own frames, and cramjam's frames are slower."""
-    pieces: list[bytes | memoryview] = [_LZ4_HEADER]
-    for start in range(0, len(data), _LZ4_BLOCK_BYTES):
-        plain = data[start : start + _LZ4_BLOCK_BYTES]
+    block_bytes = next((size for size in _LZ4_HEADERS if size >= len(data)), max(_LZ4_HEADERS))
+    pieces: list[bytes | memoryview] = [_LZ4_HEADERS[block_bytes]]
+    for start in range(0, len(data), block_bytes):
+        plain = data[start : start + block_bytes]
         block = _lz4_blocks.compress(plain)
         if len(block) < len(plain):
             pieces += _LZ4_SIZE.pack(len(block)), block
