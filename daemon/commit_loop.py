@@ -85,6 +85,7 @@ class CommitLoop:
         self.followers: list[Follower] = []
         self.timekeeper: Timing | None = None
         self.durable = commit
+        self.has_backlog = False
         self.written_bytes = 0
         self.written_entries = 0
         self.latency = Histogram()
@@ -199,7 +200,7 @@ class CommitLoop:
 
     def _acknowledge(self, passed: _Passed) -> None:
         commit, now = passed.durable.commit, self.clock.wall()
-        self.durable = commit.number
+        self.durable, self.has_backlog = commit.number, passed.durable.backlog
         self.written_entries += len(commit.entries)
         self._unwritten_bytes -= passed.size
         self._unanswered -= len(commit.entries)
