@@ -7,6 +7,7 @@ from postline.views.functions.site import Site
 from postline.views.operators.clocks import NO_TIME, Clock, time_of
 from postline.views.operators.totals import Totals
 from postline.views.operators.window import Window, state_unless
+from postline.views.plan.expressions import Call
 from postline.views.plan.program import Element
 from postline.views.plan.selects import Grouping
 from postline.views.plan.types import Column
@@ -54,8 +55,13 @@ class GroupedWindow(Window):
         group["state"] = state_unless(retracts & self._totals.is_empty(group) if self.element.key else FALSE)
 
     def _finish_round(self) -> None:
-        with self.table.each_of_round() as (_, group):
-            self._totals.finish(group)
+        """Also computes each changed row, so that a fault shows now."""
+        computes = any(isinstance(value, Call) for value in (self._grouping.having, *self._grouping.columns))
+        if computes or self._totals.need_finishing:
+            with self.table.each_of_round() as (_, group):
+                self._totals.finish(group)
+                with self.shown(group, again=FALSE):
+                    pass
 
     def expire(self, record: Record) -> None:
         """A row that comes later starts the group afresh."""

@@ -30,6 +30,10 @@ class Totals:
                 self._accumulators[_identity(aggregate)] = self._accumulator(aggregate, aggregate.argument)
         self.bags: list[Table] = [each.bag for each in self._accumulators.values() if each.bag]
 
+    @property
+    def need_finishing(self) -> bool:
+        return self._retractable or any(each.argument and each.argument.type.is_wide for each in self._aggregates)
+
     def _add_column(self, kind: Type, nullable: bool) -> int:
         self.columns.append(Column(f"total{len(self.columns)}", kind, nullable))
         return len(self.columns) - 1

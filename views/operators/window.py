@@ -133,14 +133,11 @@ class Window:
         return self.show(record, showing)
 
     def end_of_round(self, pass_on: Callable[[Row, Bool], None] | None) -> None:
-        """Compute each changed row, so that a fault shows now. Pass on its retraction and then the row."""
+        """For each changed row, pass on its retraction and then the row."""
         self._finish_round()
-        with self.table.each_of_round() as (_, record):
-            if self.ageing:
-                with when(is_live(record)):
-                    self._set_due(self.ageing, record)
-            with self.shown(record, again=FALSE):
-                pass
+        if self.ageing:
+            with self.table.each_of_round() as (_, record), when(is_live(record)):
+                self._set_due(self.ageing, record)
         if pass_on:
             self._pass_on_differences(pass_on)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from postline.views.runtime.buffer import Arena, Buffer
-from postline.views.staging import Arguments, Bool, Int, Kernel, Span, Var, count, loop, routine, select, when
+from postline.views.staging import Arguments, Bool, Int, Kernel, Span, Var, count, loop, select, shared, when
 
 _ROW = 0xFFFFFFFF
 _SPARSE_BYTES_MAX = 1 << 16
@@ -60,23 +60,8 @@ class HashIndex:
         """The index must not have changed since the probe."""
         self._buffer.span.set(missed.position, missed.hashed & ~_ROW | row)
 
-    @routine
     def remove(self, hashed: Int, row: Int) -> None:
-        """Later entries of the run move back into the gap, so no tombstone is left."""
-        slots = self._buffer.span
-        gap = Var(_home(slots, hashed))
-        with loop() as probing:
-            probing.leave(slots.get(gap.value) & _ROW == row)
-            gap.value = _after(slots, gap.value)
-        position, mask = Var(gap.value), (slots.length >> 3) - 1
-        with loop() as shifting:
-            position.value = _after(slots, position.value)
-            entry = slots.get(position.value)
-            shifting.leave(entry == 0)
-            with when((position.value - _home(slots, entry)) & mask >= (position.value - gap.value) & mask):
-                slots.set(gap.value, entry)
-                gap.value = position.value
-        slots.set(gap.value, Int.of(0))
+        _remove(self._buffer.span, hashed, row)
 
     def prefetch(self, hashed: Int) -> None:
         offset = _home(self._buffer.span, hashed) << 3
@@ -98,6 +83,24 @@ class HashIndex:
         wanted_bytes += min(7 * wanted_bytes, 8 * self._event_rows.held)  # Unlike rows, unused slots cost memory.
         self._buffer.replace(1 << (wanted_bytes - 1).bit_length())
         _refill(old, self._buffer.view())
+
+
+@shared
+def _remove(slots: Span, hashed: Int, row: Int) -> None:
+    """Later entries of the run move back into the gap, so no tombstone is left."""
+    gap = Var(_home(slots, hashed))
+    with loop() as probing:
+        probing.leave(slots.get(gap.value) & _ROW == row)
+        gap.value = _after(slots, gap.value)
+    position, mask = Var(gap.value), (slots.length >> 3) - 1
+    with loop() as shifting:
+        position.value = _after(slots, position.value)
+        entry = slots.get(position.value)
+        shifting.leave(entry == 0)
+        with when((position.value - _home(slots, entry)) & mask >= (position.value - gap.value) & mask):
+            slots.set(gap.value, entry)
+            gap.value = position.value
+    slots.set(gap.value, Int.of(0))
 
 
 @Kernel

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from postline.views.runtime.buffer import OK, Arena, Buffer, attempt
+from postline.views.runtime.buffer import Arena, Buffer, attempt
 from postline.views.runtime.text import Text
-from postline.views.staging import Arguments, Int, Kernel, Span, Var, count, give, routine, select, when
+from postline.views.staging import Arguments, Int, Kernel, Span, Var, count, give, routine, select, shared, when
 
 
 class Heap:
@@ -26,22 +26,12 @@ class Heap:
 
     @routine
     def _store(self, place: Span, head: Int, tail: Int) -> None:
-        text, words, stored_tail = Text(head, tail), place.part(0, 16), Var(tail)
-        with when(text.is_long):
-            with when(self.fetch(Text(words.get(0), words.get(1))).equals(text)):
-                give(OK)
-            stored_tail.value = self.size.value
-            self._buffer.require(self.size.value + text.length)
-            self._buffer.span.write(self.size.value, text.long_bytes)
-            self.size.value += text.length
-        words.set(0, head)
-        words.set(1, stored_tail.value)
+        size = _keep(self._buffer.span, self.size.value, place, head, tail)
+        self._buffer.require(size)
+        self.size.value = size
 
     def fetch(self, stored: Text) -> Text:
-        tail = Var(stored.tail)
-        with when(stored.is_long, likely=False):
-            tail.value = self._buffer.span.part(stored.tail, stored.length).address.as_int()
-        return Text(stored.head, tail.value)
+        return _fetch(self._buffer.span, stored)
 
     def compact(self, rows: Buffer, row_count: int, width: int, text_offsets: Sequence[int]) -> None:
         """Copy out the text of the live rows, whose first byte is 1, once enough has been added to pay for it."""
@@ -52,6 +42,29 @@ class Heap:
         offsets = pa.py_buffer(array("q", text_offsets))
         self.size.held = _compact(old, self._buffer.view(), rows.view(), row_count, width, offsets)
         self._size_when_compact = self.size.held
+
+
+def _fetch(heap: Span, stored: Text) -> Text:
+    tail = Var(stored.tail)
+    with when(stored.is_long, likely=False):
+        tail.value = heap.part(stored.tail, stored.length).address.as_int()
+    return Text(stored.head, tail.value)
+
+
+@shared
+def _keep(heap: Span, size: Int, place: Span, head: Int, tail: Int) -> Int:
+    """Gives the heap's new size. If it cannot hold that, nothing has changed."""
+    text, words = Text(head, tail), place.part(0, 16)
+    added = select(text.is_long, text.length, Int.of(0))
+    with when(text.is_long):
+        with when(_fetch(heap, Text(words.get(0), words.get(1))).equals(text)):
+            give(size)
+        with when(~heap.holds(size, added)):
+            give(size + added)
+        heap.write(size, text.long_bytes)
+    words.set(0, head)
+    words.set(1, select(text.is_long, size, tail))
+    return size + added
 
 
 @Kernel
