@@ -103,6 +103,9 @@ class RandomDataflow:
         while len(self.relations) < wanted:
             random.choice(kinds)()
         self.relations[-1] = replace(self.relations[-1], access=self.relations[-1].access.replace("LOCAL", ""))
+        for n, view in reversed([*enumerate(self.relations)]):
+            if view.spelling not in self.sql:  # A subquery that nothing reads becomes a view.
+                self.relations[n] = replace(view, spelling="")
 
     @property
     def judged(self):
@@ -287,7 +290,6 @@ class RandomDataflow:
                 SELECT c0, a.g, c2 + 1 FROM up JOIN a ON a.k = c1 WHERE a.g IS NOT NULL) FROM up"""
             ours = "SELECT node AS c0, ancestor AS c1, depth AS c2 FROM ancestors(a, k, g)"
             self._add(self.relations[0], [INTEGER] * 3, None, Term("query", ours, theirs), rows=20)
-            self.relations[-1] = replace(self.relations[-1], spelling="")  # An unused subquery would refuse no cycle.
 
     def _changes(self):
         if window := self._pick(lambda r: r.is_reference and r.key and r.starts_empty and not r.spelling):

@@ -144,4 +144,4 @@ def try_dataflow(seed):
             ours = Counter(tuple(map(_naive, row)) for row in driver.rows(relation.name).elements())
             theirs = judge.rows(relation)
             assert ours == theirs, f"{relation.name}, after turn {turn}, has {ours - theirs} for {theirs - ours}"
-    return sum(view.spelling in generated.sql for view in generated.relations if view.query)
+    return len(generated.relations) - len(generated.inputs)

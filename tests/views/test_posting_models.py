@@ -150,6 +150,15 @@ def test_rows_that_change_together_are_never_judged_half_changed():
     assert driver.rows("tree") == Counter([(2, 1)])
 
 
+def test_first_and_last_take_opposite_ends_of_their_order_and_of_a_tie():
+    sql = """
+        CREATE STREAM s (n BIGINT, rank BIGINT);
+        CREATE VIEW ends AS SELECT first(n ORDER BY rank) AS a, last(n ORDER BY rank) AS z, last(n) AS latest FROM s"""
+    driver = Driver(Random(0), sql)
+    driver.upsert("s", (1, 5), (2, 9), (3, 0), (4, 9), (5, 0))
+    assert driver.rows("ends") == Counter([(3, 4, 5)])
+
+
 def test_a_top_n_is_a_window_like_any_other():
     sql = """
         CREATE WINDOW scores (player TEXT PRIMARY KEY, score BIGINT);

@@ -148,7 +148,7 @@ class Best(_Chosen):
         with when(_passes(self._aggregate, change)):
             new, old = [change.evaluate(key.value) for key in self._aggregate.order], [*map(group.get, self._order)]
             is_last = self._aggregate.function is AggregateFunction.LAST
-            wins = ~precedes(old, new, sorts) if is_last else precedes(new, old, sorts)
+            wins = ~precedes(new, old, sorts) if is_last else precedes(new, old, sorts)
             with when(wins | ~group.get(self._is_set).is_true):
                 self._choose(group, change.evaluate(self._argument))
                 for column, value in zip(self._order, new, strict=True):

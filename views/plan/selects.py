@@ -24,7 +24,7 @@ class AggregateFunction(Enum):
     SUM = auto()
     COUNT = auto()
     FIRST = auto()  # The argument, even if NULL, in the first row by `order` of those that pass `filter`. So MIN too.
-    LAST = auto()  # The same, for rows of streams, but the latest to arrive wins a tie, not the earliest.
+    LAST = auto()  # The same in the last row, and not over a window. The latest to arrive wins a tie.
     LAG = auto()  # Only in Running: the argument `distance` rows back.
 
 
