@@ -215,6 +215,18 @@ def test_an_expired_total_of_a_stream_starts_afresh_and_that_of_a_window_comes_b
     assert (driver.rows("standing"), driver.rows("flowing")) == (Counter([(0, 20)]), Counter([(0, 1, 10)]))
 
 
+def test_a_change_that_a_local_view_leaves_out_does_not_renew_its_row():
+    sql = """
+        CREATE WINDOW w (k BIGINT PRIMARY KEY, n BIGINT);
+        CREATE LOCAL VIEW names AS SELECT k FROM w;
+        CREATE VIEW recent WITH (retention = INTERVAL '5 seconds') AS SELECT k FROM names"""
+    driver = Driver(Random(0), sql)
+    driver.upsert("w", (1, 1), time=Time())
+    driver.upsert("w", (1, 2), (2, 2), time=Time(now=4 * SECOND))
+    driver.tick(Time(now=5 * SECOND))
+    assert driver.rows("recent") == Counter([(2,)])
+
+
 def test_buckets_close_within_the_bound_and_all_close_at_the_end():
     sql = """
         CREATE STREAM sales (ts TIMESTAMP NOT NULL, n BIGINT) WITH (event_time = ts);

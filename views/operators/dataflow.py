@@ -168,6 +168,8 @@ def stored_windows(program: Program, outputs: Collection[str]) -> list[Element]:
     selects = (select for element in program.elements for select in lineage.selects_into(program, element))
     needed = {lookup.window for select in selects for lookup in select.lookups} | set(outputs)
     needed |= {check.element for check in program.checks} | {e.changes_of for e in program.elements if e.changes_of}
+    # One that is not stored passes on a row that has not changed, which would make it young again. A join never does.
+    needed |= {source for e in program.elements if e.retention for source in e.sources if not program[source].join}
     return [
         element
         for element in program.elements

@@ -189,9 +189,6 @@ class Int(Value):
     def ones(self) -> Int:
         return Int(call(f"llvm.ctpop.i{self.bits}", self.ir.type, self.ir))
 
-    def byte_swapped(self) -> Int:
-        return Int(call(f"llvm.bswap.i{self.bits}", self.ir.type, self.ir))
-
     def as_float(self) -> Float:
         number = _kept_wide(self.signed(max(self.bits, 192))) if self.bits > 64 else self
         return Float(builder().sitofp(number.ir, _DOUBLE))
