@@ -304,7 +304,7 @@ def test_nesting_up_to_the_limit_compiles(before, after):
 
 
 REFERENCE = "".join(re.findall(r"```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/language.md").read_text(), re.S))
-WORDS = re.findall(r"'[^']*'|\w+|\S", re.sub("<>|[<>]=", ">", REFERENCE))
+WORDS = re.findall(r"'[^']*'|<>|[<>]=|\w+|\S", REFERENCE)
 STRAYS = sorted({*WORDS, *re.findall(r"'[^']*'|\w+|\S", re.sub(r" \| .*|[«»]", "", QUERIES + STATEMENTS)), *"[]{}:?$@"})
 
 
