@@ -11,6 +11,7 @@ from llvmlite import ir
 from postline.views.staging.function import builder, call
 
 _BIT, _DOUBLE = ir.IntType(1), ir.DoubleType()
+_FRACTION_BITS, _EXPONENT_BIAS = 52, 1023  # Of a double.
 
 
 class Value:
@@ -190,14 +191,20 @@ class Int(Value):
         return Int(call(f"llvm.ctpop.i{self.bits}", self.ir.type, self.ir))
 
     def as_float(self) -> Float:
-        number = _kept_wide(self.signed(max(self.bits, 192))) if self.bits > 64 else self
-        return Float(builder().sitofp(number.ir, _DOUBLE))
+        """The nearest. On ARM64 LLVM converts nothing wider than a word, so a wide number is cut to one and scaled."""
+        if self.bits <= 64:
+            return Float(builder().sitofp(self.ir, _DOUBLE))
+        size = abs(self)
+        cut = (self.bits - 63 - size.leading_zeros()).max(0)
+        word = (size >> cut).signed(64) | (size >> cut << cut != size).as_int()  # The last bit settles a seeming tie.
+        scale = Float.from_bits((cut.signed(64) + _EXPONENT_BIAS) << _FRACTION_BITS)
+        return select(self < 0, -word, word).as_float() * scale
 
 
 def _kept_wide(number: Int) -> Int:
     """The same number, of a size that LLVM cannot work out.
 
-    It divides and converts numbers of over 128 bits by itself, but for those that it knows to fit 128 it calls a C
+    It divides numbers of over 128 bits by itself, but for those that it knows to fit 128 it calls a C
     library that the JIT lacks.
     """
     zero = Int.of(0).ir
@@ -247,8 +254,12 @@ class Float(Value):
         return Float(call("llvm.rint.f64" if to_even else "llvm.round.f64", _DOUBLE, self.ir))
 
     def truncated(self, bits: int) -> Int:
-        """The whole part, which must fit. The width must not be 128: see `_kept_wide`."""
-        return Int(builder().fptosi(self.ir, ir.IntType(bits)))
+        """The whole part, which must fit."""
+        if bits <= 64:
+            return Int(builder().fptosi(self.ir, ir.IntType(bits)))
+        cut = ((abs(self).to_bits() >> _FRACTION_BITS) - _EXPONENT_BIAS - 62).max(0)  # As in `Int.as_float`.
+        word = Float.from_bits(self.to_bits() - (cut << _FRACTION_BITS)).truncated(64)
+        return word.signed(bits) << cut.signed(bits)
 
 
 V = TypeVar("V", bound=Value)
