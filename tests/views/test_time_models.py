@@ -174,6 +174,22 @@ def test_what_an_expiry_cannot_compute_is_null_and_counted_once():
     assert driver.rows("total") == Counter([(4,)])
 
 
+def test_a_link_that_an_expiry_would_make_a_loop_of_is_left_out():
+    sql = """
+        CREATE WINDOW units (k BIGINT PRIMARY KEY, parent BIGINT);
+        CREATE WINDOW loans (k BIGINT PRIMARY KEY, parent BIGINT) WITH (retention_rows = 1);
+        CREATE LOCAL VIEW org AS SELECT u.k, COALESCE(l.parent, u.parent) AS parent
+        FROM units u LEFT JOIN loans l ON l.k = u.k;
+        CREATE VIEW tree AS SELECT node, ancestor FROM ancestors(org, k, parent) WHERE depth > 0"""
+    driver = Driver(Random(0), sql)
+    driver.upsert("loans", (1, 9))
+    driver.upsert("units", (1, 2), (2, 1))
+    driver.upsert("loans", (5, 9))
+    assert (driver.rows("tree"), driver.engine.values_nulled) == (Counter([(2, 1)]), 1)
+    driver.upsert("units", (1, 7))
+    assert driver.rows("tree") == Counter([(2, 1), (2, 7), (1, 7)])
+
+
 def test_a_timer_can_be_set_again_only_for_later():
     sql = """
         CREATE WINDOW timers (k BIGINT PRIMARY KEY, due TIMESTAMP) WITH (expires_at = due, max_depth = 1);
@@ -225,6 +241,31 @@ def test_a_change_that_a_local_view_leaves_out_does_not_renew_its_row():
     driver.upsert("w", (1, 2), (2, 2), time=Time(now=4 * SECOND))
     driver.tick(Time(now=5 * SECOND))
     assert driver.rows("recent") == Counter([(2,)])
+
+
+def test_a_sum_that_an_expiry_leaves_too_large_comes_back():
+    sql = """
+        CREATE WINDOW w (k BIGINT PRIMARY KEY, n DECIMAL(38, 0)) WITH (retention_rows = 3);
+        CREATE VIEW total AS SELECT SUM(n) AS n FROM w"""
+    driver, huge = Driver(Random(0), sql), 9 * 10**37
+    assert driver.upsert("w", (1, -huge), (2, huge), (3, huge), (4, 0)) == ["POSTED"] * 4
+    assert (driver.rows("total"), driver.engine.values_nulled) == (Counter([(None,)]), 1)
+    assert driver.upsert("w", (4, huge), (4, -huge), (4, 1 - huge)) == ["ARITHMETIC", "POSTED", "POSTED"]
+    assert driver.rows("total") == Counter([(huge + 1,)])
+
+
+def test_a_bucket_that_is_open_neither_expires_nor_counts_as_kept():
+    totals = "AS SELECT date_trunc('minute', ts) AS minute, SUM(n) AS n FROM sales GROUP BY 1;"
+    sql = f"""
+        CREATE STREAM sales (ts TIMESTAMP NOT NULL, n BIGINT) WITH (event_time = ts);
+        CREATE VIEW young WITH (emit = 'final', retention = INTERVAL '20 seconds') {totals}
+        CREATE VIEW last_one WITH (emit = 'final', retention_rows = 1) {totals}"""
+    driver = Driver(Random(0), sql)
+    driver.upsert("sales", (SECOND, 1), (59 * SECOND, 2), (61 * SECOND, 4))
+    driver.restore()
+    assert [n for view in ("young", "last_one") for _, n in driver.rows(view)] == [3, 3]
+    driver.upsert("sales", (120 * SECOND, 8))
+    assert [[n for _, n in driver.rows(view)] for view in ("young", "last_one")] == [[], [4]]
 
 
 def test_buckets_close_within_the_bound_and_all_close_at_the_end():

@@ -70,6 +70,12 @@ class Tally(Accumulator):
         self._argument, self.bag, self._counts = argument, bag, rows is None
         self._count = add(BIGINT, False) if rows is None else rows
         self._sum = add(total, False) if total else None
+        self._carry: int | None = None
+
+    def allow_wrapping(self, add: AddColumn) -> None:
+        """Taking a row back can carry a sum past 128 bits on its way to a value that fits."""
+        if self._sum is not None and self._argument.type.is_wide:
+            self._carry = add(BIGINT, False)
 
     def fold(self, change: Change) -> None:
         value, group = change.evaluate(self._argument), change.group
@@ -91,26 +97,31 @@ class Tally(Accumulator):
         else:
             amount = select(change.retracts, -value.number.signed(128), value.number.signed(128))
             word, fits = total.number + amount, ~total.number.add_overflows(amount) if value.type.is_wide else TRUE
+            if self._carry is not None:
+                carried = select(amount < 0, Int.of(-1), Int.of(1)) * (~fits).as_int()
+                change.group.set(self._carry, Datum.of_int(change.group.get(self._carry).number + carried))
+                fits = TRUE
         change.site.repeating(FALSE).fail(~fits, f"a SUM does not fit {total.type}")
         return Datum(total.type, (word,))
 
-    def _fits(self, total: Datum) -> Bool:
+    def _fits(self, group: Record, total: Datum) -> Bool:
         if not self._argument.type.is_wide:  # Narrower values would need more rows than can be counted.
             return TRUE
-        return Exact(Whole(total.number, 2**127), total.type.scale).narrowed(total.type)[1]
+        fits = Exact(Whole(total.number, 2**127), total.type.scale).narrowed(total.type)[1]
+        return fits if self._carry is None else fits & (group.get(self._carry).number == 0)
 
     def finish(self, site: Site, group: Record, key: Row) -> None:
         """A sum may pass 38 digits between two rows of a round, but not end there."""
         if self._sum is not None:
             total = group.get(self._sum)
-            site.fail(~self._fits(total), f"a SUM does not fit {total.type}")
+            site.fail(~self._fits(group, total), f"a SUM does not fit {total.type}")
 
     def result(self, group: Record, function: AggregateFunction) -> Datum:
         counted = group.get(self._count).number
         if self._sum is None or function is AggregateFunction.COUNT:
             return Datum.of_int(counted)
         total = group.get(self._sum)
-        return total.null_if((counted == 0) | ~self._fits(total))
+        return total.null_if((counted == 0) | ~self._fits(group, total))
 
 
 def _sorts(aggregate: Aggregate, start: int = 0) -> list[Sort]:

@@ -26,13 +26,13 @@ def _due_by(column: int, record: Record) -> tuple[Datum, Int]:
 
 class Ageing:
     def __init__(self, element: Element, table: Table, clock: Clock) -> None:
-        self.clock, self._table, self._retention = clock, table, element.retention or Retention()
+        self.clock, self._retention = clock, element.retention or Retention()
         self.is_ending = table.arena.cell()  # No event will follow.
         self._has_own_time = element.event_time is not None
         self._latest = table.arena.cell(NO_TIME)  # Of the times that this event has written.
         by_age = self._retention.age_us is not None or self._retention.deadline is not None
-        self._expiries = table.add_schedule(partial(_due_by, _DUE)) if by_age else None
-        self._surplus = table.add_schedule(partial(_due_by, _WRITE)) if self._retention.rows else None
+        self._expiries = table.add_schedule(partial(self._expires_by, _DUE)) if by_age else None
+        self._surplus = table.add_schedule(partial(self._expires_by, _WRITE)) if self._retention.rows else None
         self._closings = table.add_schedule(partial(_due_by, _CLOSES)) if element.closes_at else None
 
     @property
@@ -40,6 +40,11 @@ class Ageing:
         """How far the clock can move before a row is due."""
         dues = (schedule.due.held for schedule in (self._expiries, self._closings) if schedule)
         return min(dues, default=END_OF_TIME) - self.clock.reading.held
+
+    def _expires_by(self, column: int, record: Record) -> tuple[Datum, Int]:
+        """A bucket that is still open never does, or its total would be lost unseen."""
+        time, place = _due_by(column, record)
+        return time.null_if(self.is_open(record)), place
 
     def stamp(self, record: Record, time: Int, *, keeps_latest: Bool = FALSE) -> None:
         if not self._has_own_time:
@@ -84,7 +89,11 @@ class Ageing:
         That expiry was due `since` then, and `is_counted` if its window keeps a number of rows.
         """
         is_due = after.get(_DUE).number <= since.min(self.clock.reading.value)
-        return is_live(after) & (is_due | ~is_live(before) & Bool.of(is_counted and self._surplus is not None))
+        return (
+            is_live(after)
+            & ~self.is_open(after)
+            & (is_due | ~is_live(before) & Bool.of(is_counted and self._surplus is not None))
+        )
 
     def next_due(self) -> tuple[Int, Int, Bool]:
         """A row that is due or 0, since when, and whether it closes rather than expires."""
@@ -96,7 +105,7 @@ class Ageing:
                 select(is_due, self._expiries.due.value, since),
             )
         if self._surplus and self._retention.rows:
-            is_due = (row == 0) & (self._table.count.value > self._retention.rows)
+            is_due = (row == 0) & (self._surplus.count.value > self._retention.rows)
             row, since = select(is_due, self._surplus.first.value, row), select(is_due, reading, since)
         if self._closings:
             due = self._closings.due.value

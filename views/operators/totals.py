@@ -39,7 +39,10 @@ class Totals:
         if aggregate.function in _TALLIES:
             rows = None if argument.nullable or aggregate.distinct else self._rows
             total = aggregate.type if aggregate.function is AggregateFunction.SUM else None
-            return Tally(add, argument, rows, total, Bag(arena, key, [argument]) if aggregate.distinct else None)
+            tally = Tally(add, argument, rows, total, Bag(arena, key, [argument]) if aggregate.distinct else None)
+            if self._retractable:
+                tally.allow_wrapping(add)
+            return tally
         if aggregate.function is AggregateFunction.LAG:
             return Lag(add, aggregate, argument, self._rows)
         return Ranked(add, aggregate, argument, arena, key) if self._retractable else Best(add, aggregate, argument)

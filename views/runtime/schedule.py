@@ -20,6 +20,7 @@ class Schedule:
         self._filed = Buffer(rows.arena, 16 * rows.arena.capacity)  # For each row those two numbers, or zeros.
         self._index = OrderedIndex(rows.arena, self._precedes)
         self._root, self.first, self.due = rows.arena.cell(), rows.arena.cell(), rows.arena.cell(END_OF_TIME)
+        self.count = rows.arena.cell()
 
     def _entry(self, row: Int) -> Span:
         return self._filed.span.item(row, 16)
@@ -42,6 +43,7 @@ class Schedule:
             with when(filed != 0):
                 self._root.value = self._index.remove(self._root.value, row)
             entry.store(0, wanted)
+            self.count.value += (wanted != 0).as_int() - (filed != 0).as_int()
             with when(wanted != 0):
                 self._root.value = self._index.insert(self._root.value, row)
             with when((row == self.first.value) | (wanted != 0) & (due.number <= self.due.value)):
