@@ -55,11 +55,12 @@ def read_csv(
 
     def decode(rows: _Rows) -> Decoded:
         cells = {slot: rows.columns[place] for slot, place in headings.places.items()}
+        refusals = spellings.shortened(cells) | rows.refusals
         if spellings.trusts_points:
-            decoded = converter.convert(headings.fields(cells, rows.refusals))
-            if decoded.refusals.num_rows == len(rows.refusals):
+            decoded = converter.convert(headings.fields(cells, refusals))
+            if decoded.refusals.num_rows == len(refusals):
                 return decoded
-        return converter.convert(headings.fields(spellings.respell(cells, rows.lines), rows.refusals))
+        return converter.convert(headings.fields(spellings.respell(cells, rows.lines), refusals))
 
     text.line += header.line
     block = b"".join(lines[header.line :]) or text.next_block()

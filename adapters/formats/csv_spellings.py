@@ -12,11 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from postline.adapters.formats.blocks import FileError
+from postline.adapters.formats.fields import Refusal
+from postline.views.events import Code
 from postline.views.plan.types import Column, Kind
 
 _NUMBERS, _TIMES = (Kind.INTEGER, Kind.DECIMAL, Kind.DOUBLE), (Kind.DATE, Kind.TIMESTAMP)
 _PLAIN_INTEGER, _PLAIN_NUMBER, _PLAIN_TIME = r"^-?\d+$", r"^-?\d+(\.\d+)?$", r"^\d{4}-\d\d-\d\d($|[T ]\d\d:[^Mm]*$)"
 _GROUPERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_SHORTENED = (
+    r"^-?\d([.,]\d{1,5})?E\+(1[1-9]|[2-9]\d)$"  # Excel shows twelve digits or more so, and saves what it shows.
+)
 _NEGATIVE = re.compile(r"[-\N{MINUS SIGN}](.+)|\((.+)\)|(.+)-")
 _BY_MARK = {
     name: re.compile(rf"\+?(\d*|[1-9]\d{{0,2}}(?:[{other}{_GROUPERS}]\d{{3}})+)(?:[{mark}](\d+))?([eE][-+]?\d+)?")
@@ -110,10 +115,23 @@ class Spellings:
     def __init__(
         self, columns: Sequence[Column], separator: str, decimal_mark: str | None, date_order: str | None
     ) -> None:
+        self._columns = columns
         self._kinds = [column.type.kind for column in columns]
-        usual_mark = None if separator == ";" else "point"  # Semicolons are the sign of a locale with decimal commas.
+        usual_mark = "point" if separator == "," else None  # A locale with decimal commas separates in another way.
         self._mark = _Convention(_number_readings, "--decimal-mark", decimal_mark, usual_mark)
         self._order = _Convention(_time_readings, "--date-order", date_order, None)
+
+    def shortened(self, cells: Mapping[int, pa.Array]) -> dict[int, Refusal]:
+        """The rows in which a spreadsheet has cut a long number, or an id that looks like one, down to a few digits."""
+        refusals = {}
+        for slot, column in enumerate(self._columns):
+            could_be_cut = slot in cells and (column.type.is_exact or column.type.kind is Kind.TEXT)
+            if could_be_cut and pc.any(pc.match_substring(cells[slot], "E+")).as_py():
+                for row in pc.indices_nonzero(pc.match_substring_regex(cells[slot], _SHORTENED)).to_pylist():
+                    cure = "format the column as text, or as a number in full, and save it again"
+                    reason = f'{column.name}: "{cells[slot][row]}" has lost digits in a spreadsheet: {cure}'
+                    refusals[row] = Refusal(Code.BAD_VALUE, reason)
+        return refusals
 
     @property
     def trusts_points(self) -> bool:

@@ -9,6 +9,7 @@ from postline.views.plan.types import Column, Kind
 
 _SHOWN_BYTES_MAX = 60
 _NUMBER = re.compile(rb"-?[0-9]+(\.[0-9]+)?")
+_SHORT_YEAR = re.compile(rb"[0-9]{1,2}[-/.][0-9A-Za-z]{1,3}[-/.][0-9]{2}( |$)")
 _SPELLINGS = {
     Kind.BOOLEAN: "write true or false",
     Kind.INTEGER: "write a whole number, such as 1234",
@@ -45,6 +46,8 @@ def _complaint(column: Column, text: bytes, flaw: Flaw, timestamp_unit: str | No
             return (
                 "is a number, not a TIMESTAMP: send ISO 8601, or say what it counts, as in WITH (timestamp_unit = 'ms')"
             )
+        case Flaw.SPELLING, Kind.DATE | Kind.TIMESTAMP if _SHORT_YEAR.match(text):
+            return "has a year of two digits, which leaves its century open: write all four"
         case Flaw.SPELLING, Kind.DATE if _NUMBER.fullmatch(text):
             return "is a number, not a DATE: write YYYY-MM-DD, or in a spreadsheet format the column as dates"
         case Flaw.SPELLING, _:

@@ -117,6 +117,20 @@ def test_a_csv_file_that_needs_a_guess_is_refused(text, message):
         read(text)
 
 
+@pytest.mark.parametrize("separator", ["\t", "|", ";"])
+def test_only_commas_between_cells_say_that_a_point_is_the_decimal_mark(separator):
+    with pytest.raises(FileError, match="--decimal-mark"):
+        read(with_amounts("1.500", "750", separator))
+
+
+def test_what_a_spreadsheet_has_shortened_is_rejected():
+    assert column("amount", read(with_amounts("1.23457E+11", "1.5E+3", ","))) == [BAD, 1500]
+    assert column("note", read(CLEAN + "3,2026-06-01,1,4.11111E+15\n4,2026-06-01,1,grade E+\n"))[2:] == [
+        BAD,
+        "grade E+",
+    ]
+
+
 def test_options_and_other_values_settle_what_is_ambiguous():
     days, amounts = with_days("01/06/2026", "02/06/2026"), with_amounts("1.234", "1,234")
     assert column("value_day", read(days, date_order="mdy")) == [date(2026, 1, 6), date(2026, 2, 6)]
