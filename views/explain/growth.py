@@ -65,7 +65,8 @@ def _rows(program: Program, window: Element) -> tuple[str, str] | None:
         return None if _are_few(window.top.partition) else ("the top rows of each partition", f"{_SLIDE}.")
     if all(column.type == BOOLEAN for column in window.key_columns):
         return None
-    key = f"({', '.join(column.name for column in window.key_columns)})"
+    names = ", ".join(column.name for column in window.key_columns)
+    key = "key of an inner query" if window.part_of else f"({names})"  # Its columns have no names that users know.
     if window.grouping:
         return f"a row for each {key}", f"If old totals may be forgotten, give it {_RETAIN}."
     if window.sources:
