@@ -80,17 +80,19 @@ class PostingPass:
 
     def _catch_up(self) -> None:
         """Run what an event or the clock has made ready: retries first, since they belong to what has just posted."""
-        if not self._dataflow.clocks.all:
-            with when(self.waits.any_woken.value != 0, likely=False):
-                attempt(self._retry_woken())
-            return
-        attempt(self._retry_and_expire())
+        if self._dataflow.clocks.all:
+            attempt(self._retry_and_expire())
+        else:
+            self._retry_if_woken()
+
+    def _retry_if_woken(self) -> None:
+        with when(self.waits.any_woken.value != 0, likely=False):
+            attempt(self._retry_woken())
 
     @routine
     def _retry_and_expire(self) -> None:
         with loop() as expiring:
-            with when(self.waits.any_woken.value != 0, likely=False):
-                attempt(self._retry_woken())
+            self._retry_if_woken()
             expiring.leave((status := self.expiries.run_next(self._event.value)) == NOTHING_DUE, likely=True)
             attempt(status)
         for source in self.inputs:
