@@ -57,6 +57,8 @@ class Arrival:
     progress: Mapping[str, int] = field(default_factory=dict)  # Where to resume each partition that moved.
     sent_at: float | None = None  # When the oldest record was produced, in Unix seconds, if the source knows.
     backlog: bool = False  # The source is far behind, so throughput matters more than latency.
+    # Called on the event loop once it is committed, in order of arrival, and perhaps after the source was closed.
+    on_durable: Callable[[], None] | None = None
 
     @property
     def events(self) -> Events:

@@ -34,8 +34,8 @@ class Source(Protocol):
     async def connect(self, progress: Mapping[str, int]) -> None:
         """Prepare to read on from all the `Arrival.progress` handed over so far, merged."""
 
-    def read_windows(self) -> AsyncGenerator[Arrival, None]:
-        """Read the inputs that are windows, up to where they end now."""
+    def read_waiting(self, *, streams: bool) -> AsyncGenerator[Arrival, None]:
+        """Read up to where the inputs end now: the windows, and also the streams if so asked."""
 
     def follow(self) -> AsyncGenerator[Arrival, None]:
         """Read every input, for ever. Little is read ahead, so a slow caller slows the source."""

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -16,12 +18,19 @@ S = TypeVar("S", bound=msgspec.Struct)
 _TOML_WORDS = {"object": "table", "str": "string", "int": "integer", "bool": "boolean"}
 
 
-def parse(settings: Mapping[str, object], shape: type[S]) -> S:
+def parse(settings: Mapping[str, object], shape: type[S], folder: Path) -> S:
+    """A setting that is declared as a Path is taken from the program's folder, unless it is absolute."""
     _check(settings, inspect.type_info(shape), ())
     try:
-        return msgspec.convert(settings, shape, strict=False)
+        return msgspec.convert(settings, shape, strict=False, dec_hook=partial(_path, folder))
     except msgspec.ValidationError as error:
         raise SettingsError(str(error)) from None
+
+
+def _path(folder: Path, _: type, value: object) -> Path:
+    if not isinstance(value, str) or not value:
+        raise TypeError("Expected a path")
+    return folder / value
 
 
 def _check(value: object, shape: inspect.Type, path: tuple[str, ...]) -> None:
@@ -54,7 +63,8 @@ def _check_table(table: Mapping[str, object], shape: inspect.StructType, path: t
 
 def _check_value(value: object, annotation: object, shape: inspect.Type, path: tuple[str, ...]) -> None:
     try:
-        msgspec.convert(value, annotation, strict=False)  # Not strict: what the environment supplies is always text.
+        # Not strict: what the environment supplies is always text.
+        msgspec.convert(value, annotation, strict=False, dec_hook=partial(_path, Path()))
     except msgspec.ValidationError as error:
         if isinstance(shape, inspect.LiteralType):
             raise SettingsError(f"This must be one of {', '.join(map(str, shape.values))}.", *path) from None

@@ -13,7 +13,7 @@ from postline.views.plan.program import Access, Program
 from postline.views.sql import compile_program
 
 SETTINGS_BYTES_MAX = 64 << 10
-_ADAPTER_MODULES = {"kafka": "postline.adapters.kafka", "redis": "postline.adapters.redis"}
+_ADAPTER_MODULES = {kind: f"postline.adapters.{kind}" for kind in ("kafka", "redis")}
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def load(folder: Path, environment: Mapping[str, str]) -> Configuration:
         faults = error.faults
     file = _read_settings(folder / "postline.toml", environment)
     tables = _adapter_tables(file)
-    adapters = _build(file, tables, program) if program else {}
+    adapters = _build(file, tables, program, folder) if program else {}
     if program is None or file.faults:
         raise ProgramError([*faults, *sorted(file.faults, key=lambda fault: fault.line)])
     return Configuration(program, adapters)
@@ -93,12 +93,14 @@ def _adapter_tables(file: SettingsFile) -> dict[str, dict[str, object]]:
     return tables
 
 
-def _build(file: SettingsFile, tables: Mapping[str, Mapping[str, object]], program: Program) -> dict[str, Adapter]:
+def _build(
+    file: SettingsFile, tables: Mapping[str, Mapping[str, object]], program: Program, folder: Path
+) -> dict[str, Adapter]:
     adapters = {}
     for name, table in tables.items():
         module = importlib.import_module(_ADAPTER_MODULES[str(table["type"])])
         try:
-            adapters[name] = module.build(name, {key: table[key] for key in table if key != "type"}, program)
+            adapters[name] = module.build(name, {key: table[key] for key in table if key != "type"}, program, folder)
             _check_outputs(adapters[name], program)
         except SettingsError as error:
             file.fault(("adapters", name, *error.path), str(error))

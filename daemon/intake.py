@@ -4,8 +4,9 @@ Events must not overtake reference data that already exists. So whenever a sourc
 their end, at the start or after a failure, the streams of every source wait. Posts over HTTP never do.
 """
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
+from functools import partial
 
 from postline.adapters.arrivals import Arrival
 from postline.adapters.contract import Halted, Source
@@ -62,7 +63,7 @@ class Feed:
         await self.source.connect(dict(self._progress))
         self._is_connected = True
         self.connection.mark_up()
-        await self._submit_all(self.source.read_windows())
+        await self._submit_all(self.source.read_waiting(streams=False))
         self.owes_windows = False
         self._intake.changed.notify()
         await self._intake.changed.until(lambda: not self.held_by())
@@ -75,7 +76,9 @@ class Feed:
                 self._holds_arrival = True
                 if not self._intake.windows.issuperset(arrival.parts):
                     await self._intake.changed.until(lambda: not self.held_by())
-                await self._intake.loop.submit(arrival, self.name)
+                receipt = await self._intake.loop.submit(arrival, self.name)
+                if arrival.on_durable:
+                    receipt.add_done_callback(partial(_tell_durable, arrival.on_durable))
                 self._holds_arrival = False
                 self._progress.update(arrival.progress)
                 self.connection.backoff.reset()
@@ -93,3 +96,7 @@ class Feed:
         self.owes_windows = self._has_windows
         self._is_connected = self._holds_arrival = False
         await self.source.close()
+
+
+def _tell_durable(on_durable: Callable[[], None], _: object) -> None:
+    on_durable()

@@ -5,6 +5,7 @@ Out: sink (encodes) -> framing -> producer (transactions), with its place kept b
 """
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from postline.adapters.contract import Adapter
 from postline.adapters.kafka.settings import read_settings
@@ -13,8 +14,8 @@ from postline.adapters.kafka.source import KafkaSource
 from postline.views.plan.program import Program
 
 
-def build(name: str, settings: Mapping[str, object], program: Program) -> Adapter:
-    brokers, inputs, outputs = read_settings(settings, program)
+def build(name: str, settings: Mapping[str, object], program: Program, folder: Path = Path()) -> Adapter:
+    brokers, inputs, outputs = read_settings(settings, program, folder)
     return Adapter(
         KafkaSource(brokers, inputs) if inputs else None,
         KafkaSink(name, brokers, outputs) if outputs else None,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -55,8 +56,10 @@ class _Table(msgspec.Struct):
     outputs: dict[str, _OutputTable] = {}
 
 
-def read_settings(settings: Mapping[str, object], program: Program) -> tuple[list[Broker], list[Input], list[Output]]:
-    table = parse(settings, _Table)
+def read_settings(
+    settings: Mapping[str, object], program: Program, folder: Path
+) -> tuple[list[Broker], list[Input], list[Output]]:
+    table = parse(settings, _Table, folder)
     addresses = table.brokers.split(",") if isinstance(table.brokers, str) else table.brokers
     brokers = [_broker(address.strip()) for address in addresses or [""]]
     inputs = [Input(input_of(program, name), given.topic, given.format) for name, given in table.inputs.items()]

@@ -48,9 +48,9 @@ class KafkaSource:
         MERGE.compile()
         return {name: decoder(given.element, given.format) for name, given in self._inputs.items()}
 
-    async def read_windows(self) -> AsyncGenerator[Arrival, None]:
-        async with self._reader.fetching(streams=False):
-            ends = [(feed, feed.end) for feed in self._reader.feeds if feed.input.element.is_window]
+    async def read_waiting(self, *, streams: bool) -> AsyncGenerator[Arrival, None]:
+        async with self._reader.fetching(streams=streams):
+            ends = [(feed, feed.end) for feed in self._reader.feeds if streams or feed.input.element.is_window]
             while any(feed.pending and feed.position < end for feed, end in ends):
                 async with aclosing(self._step()) as arrivals:
                     async for arrival in arrivals:

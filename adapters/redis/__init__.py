@@ -1,6 +1,7 @@
 """Windows in Redis: a string of JSON for each row, under `PREFIX:VIEW:KEY`."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -23,8 +24,8 @@ class _Settings(msgspec.Struct):
     prefix: Annotated[str, msgspec.Meta(min_length=1)] = "postline"
 
 
-def build(name: str, settings: Mapping[str, object], program: Program) -> Adapter:
-    given = parse(settings, _Settings)
+def build(name: str, settings: Mapping[str, object], program: Program, folder: Path = Path()) -> Adapter:
+    given = parse(settings, _Settings, folder)
     windows: dict[str, Element] = {}
     for output in given.outputs:
         window = output_of(program, output)

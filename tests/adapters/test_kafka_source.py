@@ -146,7 +146,7 @@ def test_windows_are_read_to_their_end_though_the_last_write_was_aborted(client)
     async def run():
         await source.connect({})
         async with asyncio.timeout(60):
-            async for arrival in source.read_windows():
+            async for arrival in source.read_waiting(streams=False):
                 taken.add(arrival)
         assert (taken.ids, source.lag()) == ([0, 1, 2], {"holds": 1, "accounts": 0})
         assert taken.progress[f"{accounts}[1]"] >= 2

@@ -170,7 +170,7 @@ class MemorySource:
         self._next = progress.get("partition", 0)
         self.resumed_at.append(self._next)
 
-    async def read_windows(self):
+    async def read_waiting(self, *, streams):
         while self._program[self.inputs[0]].is_window and self._next < len(self.records):
             yield self._take()
 
