@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 import pyarrow as pa
@@ -57,6 +58,7 @@ class Writer:
     log_id: str
     epoch: int
     commit: int
+    places: Path = Path()  # A folder beside the log, for sinks whose other end cannot remember a place.
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """Reads a program's folder: its views from `*.sql`, and its adapters from `postline.toml`."""
 
-import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from postline.adapters.contract import Adapter, SettingsError
+from postline.daemon.adapter_types import builder, is_type, type_names
 from postline.daemon.errors import UserError
 from postline.daemon.settings_file import SettingsFile
 from postline.views.faults import Fault, ProgramError, did_you_mean
@@ -13,7 +13,6 @@ from postline.views.plan.program import Access, Program
 from postline.views.sql import compile_program
 
 SETTINGS_BYTES_MAX = 64 << 10
-_ADAPTER_MODULES = {kind: f"postline.adapters.{kind}" for kind in ("kafka", "redis")}
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,6 @@ def _adapter_tables(file: SettingsFile) -> dict[str, dict[str, object]]:
         file.fault(("adapters",), "Write each adapter as a table: [adapters.NAME].")
         return {}
     tables = {}
-    types = f" The types are {', '.join(_ADAPTER_MODULES)}."
     for name, table in section.items():
         keys = ("adapters", name)
         if not isinstance(table, dict):
@@ -85,12 +83,17 @@ def _adapter_tables(file: SettingsFile) -> dict[str, dict[str, object]]:
         elif any(unresolved[:2] == keys for unresolved in file.unresolved):
             continue
         elif "type" not in table:
-            file.fault(keys, f"The setting type is missing.{types}")
-        elif (kind := str(table["type"])) not in _ADAPTER_MODULES:
-            file.fault((*keys, "type"), f"There is no type {kind}.{did_you_mean(kind, _ADAPTER_MODULES) or types}")
+            file.fault(keys, f"The setting type is missing.{_type_hint('')}")
+        elif not is_type(kind := str(table["type"])):
+            file.fault((*keys, "type"), f"There is no type {kind}.{_type_hint(kind)}")
         else:
             tables[name] = table
     return tables
+
+
+def _type_hint(kind: str) -> str:
+    names = type_names()
+    return did_you_mean(kind, names) or f" The types are {', '.join(names)}."
 
 
 def _build(
@@ -98,9 +101,9 @@ def _build(
 ) -> dict[str, Adapter]:
     adapters = {}
     for name, table in tables.items():
-        module = importlib.import_module(_ADAPTER_MODULES[str(table["type"])])
         try:
-            adapters[name] = module.build(name, {key: table[key] for key in table if key != "type"}, program, folder)
+            build = builder(str(table["type"]))
+            adapters[name] = build(name, {key: table[key] for key in table if key != "type"}, program, folder)
             _check_outputs(adapters[name], program)
         except SettingsError as error:
             file.fault(("adapters", name, *error.path), str(error))

@@ -7,6 +7,7 @@ A publication shows all of these at one commit. Only a long catch-up publishes s
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -121,7 +122,7 @@ class Delivery:
             self.connection.backoff.reset()
 
     async def _connect(self) -> None:
-        places = await self._sink.connect(Writer(self._writer.log_id, self._writer.epoch, self._loop.durable))
+        places = await self._sink.connect(replace(self._writer, commit=self._loop.durable))
         self._places = dict.fromkeys(self._streams, 0) | {
             output: places[output].commit for output in self._sink.outputs if output in places
         }

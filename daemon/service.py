@@ -47,7 +47,7 @@ class Service:
         executors: Executors,
     ) -> None:
         self.program = books.program
-        self.writer = Writer(folder.log_id, folder.epoch, recovery.commit)
+        self.writer = Writer(folder.log_id, folder.epoch, recovery.commit, folder.places)
         self.loop = CommitLoop(books, folder.log, clock, executors, recovery.commit, recovery.progress)
         sources = {name: adapter.source for name, adapter in adapters.items() if adapter.source is not None}
         self.intake = Intake(self.program, sources, self.loop, recovery.progress)

@@ -35,6 +35,7 @@ class DataFolder:
     epoch: int
     log: SegmentLog
     snapshots: Snapshots
+    places: Path
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def open_folder(path: Path, program: Program) -> Iterator[DataFolder]:
     make_folder(path)
     with _locked(path):
         identity = _identity(path, program)
-        for folder in (path / "log", path / "snapshots"):
+        for folder in (path / "log", path / "snapshots", path / "places"):
             make_folder(folder)
             remove_unfinished(folder)
         if identity.epoch == 0 and not any((path / "log").iterdir()):
@@ -52,7 +53,7 @@ def open_folder(path: Path, program: Program) -> Iterator[DataFolder]:
         with closing(SegmentLog(path / "log", identity.log_id, snapshots.last_commit)) as log:
             identity.epoch += 1
             _write_identity(path, identity)
-            yield DataFolder(identity.log_id, identity.epoch, log, snapshots)
+            yield DataFolder(identity.log_id, identity.epoch, log, snapshots, path / "places")
 
 
 @contextmanager
