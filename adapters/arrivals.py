@@ -35,6 +35,7 @@ class Decoded:
     records: pa.RecordBatch
     refusals: pa.Table
     ignored_fields: int
+    messages: pa.Array | None = None  # For each row, the int64 index of its message. None if they go one to one.
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ class InputFile:
 
 
 def _read_json_lines(element: Element, file: BufferedIOBase) -> Iterator[Chunk]:
-    json, before = decoder(element, "json"), 0
+    json, before = decoder(element), 0
     for block, _ in blocks(file):
         if not before and _JSON_ARRAY.match(block):
             raise FileError("it is one JSON array. Write one object a line, as `jq -c '.[]'` does.")

@@ -67,7 +67,7 @@ def pass_alone(data, events, turns):
     """Both start from typed columns in memory. Neither keeps the journal, and DuckDB's duplicates are already gone."""
     program = compile_program({"views.sql": oracle.PROGRAM.read_text()})
     loaded = {
-        name: decoder(program[name], "json").decode(split_lines((data / f"{name}.jsonl").read_bytes())[0]).records
+        name: decoder(program[name]).decode(split_lines((data / f"{name}.jsonl").read_bytes())[0]).records
         for name in ORDER
     }
     db, sizes = duckdb.connect(), {}

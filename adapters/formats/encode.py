@@ -35,6 +35,15 @@ _SMALL_BATCH_ROWS = 1024  # Batches smaller than this on average are cheaper to 
 Rows: TypeAlias = pa.Table | pa.RecordBatch
 
 
+class JsonEncoder:
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._columns = tuple(columns)
+        _encoder(write_object, self._columns).kernel.compile()
+
+    def encode(self, rows: Rows, suffix: bytes = b"") -> pa.ChunkedArray:
+        return json_rows(self._columns, rows, suffix)
+
+
 def json_rows(columns: Sequence[Column], rows: Rows, suffix: bytes = b"") -> pa.ChunkedArray:
     """A JSON object of these columns for each row, as binary."""
     return pa.chunked_array(list(_encoder(write_object, tuple(columns)).chunks(rows, suffix)), pa.binary())

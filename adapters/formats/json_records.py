@@ -14,6 +14,7 @@ from postline.adapters.arrivals import Decoded, Messages
 from postline.adapters.formats.convert import Converter
 from postline.adapters.formats.fields import FORM_MASK, Fields, Form, Refusal, field_extent, parsed_field, slot_names
 from postline.adapters.formats.lists import ListConverter
+from postline.adapters.formats.payloads import split_each
 from postline.adapters.formats.reasons import shown
 from postline.adapters.formats.scanner import DECLINED, SCAN, TOTALS, Doubt, name_table
 from postline.views.events import Code
@@ -41,6 +42,9 @@ class JsonDecoder:
         self.converter = converter_of(element)
         SCAN.compile()
 
+    def split(self, payloads: Messages) -> tuple[Messages, pa.Array]:
+        return split_each(payloads, _cut)
+
     def decode(self, messages: Messages) -> Decoded:
         return self.converter.convert(self.find_fields(messages))
 
@@ -54,6 +58,14 @@ class JsonDecoder:
         if declined:
             _judge(fields, messages, notes.slice(TOTALS.size, DECLINED.size * declined))
         return fields
+
+
+def _cut(payload: memoryview) -> list[bytes]:
+    try:
+        whole = bytes(_validate(payload))
+        return list(map(bytes, msgspec.json.decode(whole, type=list[msgspec.Raw]))) if whole[:1] == b"[" else [whole]
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return [line for line in bytes(payload).splitlines() if line.strip()]
 
 
 def _bounds(numbers: pa.Array) -> pa.Buffer:

@@ -4,22 +4,27 @@ The library takes a record apart. A flat one is then written as JSON, which is t
 other is placed field by field. Either way a float stands for the shortest decimal that gives it.
 """
 
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import date
-from itertools import accumulate
 
 import msgpack
 import msgspec
 import pyarrow as pa
 
 from postline.adapters.arrivals import Decoded, Messages
+from postline.adapters.formats.encode import JsonEncoder, Rows
 from postline.adapters.formats.fields import RECORD_BYTES_MAX, Form, Refusal, parsed_field
 from postline.adapters.formats.json_records import JsonDecoder
+from postline.adapters.formats.payloads import apart, joined, split_each
 from postline.views.events import Code
 from postline.views.plan.program import Element
+from postline.views.plan.types import Column
 
 _EPOCH = date(1970, 1, 1).toordinal()
 _SMALL_RECORD_BYTES = 1 << 14
 _FIXMAP, _MAP_16 = 0x80, b"\xde"
+_MAPS, _ARRAYS = bytes([*range(0x80, 0x90), 0xDE, 0xDF]), bytes([*range(0x90, 0xA0), 0xDC, 0xDD])
 _FLAT = frozenset([str, int, float, bool, type(None), msgpack.Timestamp])
 _LEFT_OUT = b"{}"
 
@@ -28,13 +33,13 @@ class MsgpackDecoder:
     def __init__(self, element: Element) -> None:
         self._json = JsonDecoder(element)
 
+    def split(self, payloads: Messages) -> tuple[Messages, pa.Array]:
+        return split_each(payloads, _cut)
+
     def decode(self, messages: Messages) -> Decoded:
-        data = memoryview(messages.data).cast("B") if messages.data.size else memoryview(b"")
-        bounds = zip(messages.starts.to_pylist(), messages.ends.to_pylist(), strict=True)
-        records = [data[start:end] for start, end in bounds]
+        records = apart(messages)
         texts = list(map(_as_json, records))
-        offsets = pa.array(list(accumulate(map(len, texts), initial=0)), pa.int64())
-        fields = self._json.find_fields(Messages(pa.py_buffer(b"".join(texts)), offsets[:-1], offsets[1:]))
+        fields = self._json.find_fields(joined(texts))
         for row, text in enumerate(texts):
             if text is _LEFT_OUT:
                 try:
@@ -42,6 +47,33 @@ class MsgpackDecoder:
                 except Refusal as refusal:
                     fields.refuse(row, refusal)
         return self._json.converter.convert(fields)
+
+
+class MsgpackEncoder:
+    """A map of the values that JSON has, so a decimal is a string."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._json = JsonEncoder(columns)
+
+    def encode(self, rows: Rows, suffix: bytes = b"") -> pa.ChunkedArray:
+        parse, pack = msgspec.json.decode, msgspec.msgpack.encode
+        chunks = ([pack(parse(text)) + suffix for text in each.to_pylist()] for each in self._json.encode(rows).chunks)
+        return pa.chunked_array(list(chunks), pa.binary())
+
+
+def _cut(payload: memoryview) -> Iterator[memoryview]:
+    """Maps end to end, or in one array. Whatever is malformed stays whole, to be refused."""
+    walker, start = msgpack.Unpacker(max_buffer_size=len(payload) + 1), 0
+    walker.feed(payload)
+    with suppress(ValueError, msgpack.OutOfData):
+        if payload and payload[0] in _ARRAYS:
+            walker.read_array_header()
+            start = walker.tell()
+        while start < len(payload) and payload[start] in _MAPS:
+            walker.skip()
+            yield payload[start : (start := walker.tell())]
+    if start < len(payload):
+        yield payload[start:]
 
 
 def _instant(time: msgpack.Timestamp) -> str:

@@ -11,7 +11,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from postline.adapters.arrivals import REFUSALS, Arrival, Decoded, Messages, Part
-from postline.adapters.formats import Decoder, decoder
+from postline.adapters.formats import Decoder, Reading, decoder
 from postline.adapters.kafka.merging import MERGE, SLICE_RECORDS_MAX, Slice, Waiting, merge
 from postline.adapters.kafka.reader import Feed, Reader
 from postline.adapters.kafka.settings import Broker, Input
@@ -46,7 +46,7 @@ class KafkaSource:
     def _prepare(self) -> dict[str, Decoder]:
         UNFRAME.compile()
         MERGE.compile()
-        return {name: decoder(given.element, given.format) for name, given in self._inputs.items()}
+        return {name: decoder(given.element, Reading(format=given.format)) for name, given in self._inputs.items()}
 
     async def read_waiting(self, *, streams: bool) -> AsyncGenerator[Arrival, None]:
         async with self._reader.fetching(streams=streams):

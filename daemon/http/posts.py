@@ -50,5 +50,5 @@ def read_post(element: Element, body: bytes) -> Post:
 
         return pc.binary_join_element_wise("http", lines.take(rows).cast(pa.string()), ":")
 
-    part = Part(_decoder(element, "json").decode(messages), messages.take, positions)
+    part = Part(_decoder(element).decode(messages), messages.take, positions)
     return Post(Arrival({element.name: part}), lines)

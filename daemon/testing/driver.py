@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -63,7 +63,7 @@ class Driver:
             program = compile_program({"views.sql": program})
         self.program, self._show_local = with_local_streams(program) if show_local else program, show_local
         self._options = options
-        self._decoder = cache(partial(decoder, format="json"))
+        self._decoder = cache(decoder)
         self.books = self._new_books()
         self._spare: Books | None = None
         self._empty = self.books.snapshot()

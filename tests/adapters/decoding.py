@@ -9,7 +9,7 @@ from itertools import accumulate
 import pyarrow as pa
 
 from postline.adapters.arrivals import Messages
-from postline.adapters.formats import decoder
+from postline.adapters.formats import Reading, decoder
 from postline.views.events import Code, Op, record_schema
 from postline.views.plan.types import BIGINT, Kind
 from postline.views.sql import compile_program
@@ -44,7 +44,7 @@ def results(element, decoded):
 
 
 def decode(element, records, format="json"):
-    return results(element, decoder(element, format).decode(messages_of(records)))
+    return results(element, decoder(element, Reading(format=format)).decode(messages_of(records)))
 
 
 def value_of(kind, text):

@@ -144,7 +144,7 @@ def test_values_and_nulls_keep_their_rows_across_tiles(rows):
 )
 def test_a_reason_names_the_column_the_value_and_the_cure(record, words):
     element = declared("CREATE STREAM s (amount DECIMAL(5, 2), at TIMESTAMP, note TEXT)")
-    (reason,) = decoder(element, "json").decode(messages_of([record.encode()])).refusals["reason"].to_pylist()
+    (reason,) = decoder(element).decode(messages_of([record.encode()])).refusals["reason"].to_pylist()
     assert [word for word in words if word not in reason] == []
     assert len(reason) < 250
 

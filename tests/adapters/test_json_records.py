@@ -52,7 +52,7 @@ def expected(element, record):
 
 
 def agree(records):
-    decoded = decoder(EVERY_TYPE, "json").decode(messages_of(records))
+    decoded = decoder(EVERY_TYPE).decode(messages_of(records))
     wanted = [expected(EVERY_TYPE, record) for record in records]
     for record, got, (row, _) in zip(records, results(EVERY_TYPE, decoded), wanted, strict=True):
         assert got == row, record
@@ -118,7 +118,7 @@ def test_more_fields_than_are_remembered():
 
 @pytest.mark.parametrize("record", [b'{"id":1,"id":1}', b'{"id":null,"ID":2}', rb'{"id":1,"i\u0064":2}'])
 def test_a_field_given_twice_is_refused(record):
-    decoded = decoder(SIMPLE, "json").decode(messages_of([record]))
+    decoded = decoder(SIMPLE).decode(messages_of([record]))
     assert results(SIMPLE, decoded) == ["unreadable"]
     assert "id is given twice" in decoded.refusals["reason"][0].as_py()
 
@@ -135,7 +135,7 @@ def test_limits_of_size_and_nesting_cost_only_that_record():
 
 
 def test_threads_share_a_decoder():
-    shared = decoder(SIMPLE, "json")
+    shared = decoder(SIMPLE)
     batches = [messages_of([b'{"id":%d,"note":"\\n%d"}' % (n, n)] * 2000) for n in range(8)]
     with ThreadPoolExecutor(4) as threads:
         for n, decoded in enumerate(threads.map(shared.decode, batches)):

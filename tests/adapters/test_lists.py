@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from postline.adapters.files import InputFile
-from postline.adapters.formats import decoder, lists
+from postline.adapters.formats import Reading, decoder, lists
 from postline.adapters.formats.blocks import FileError
 from postline.views.plan.program import Access, Element
 from postline.views.plan.types import BIGINT, TEXT, TIMESTAMP, Column, Kind, Type, decimal
@@ -23,7 +23,7 @@ from tests.adapters.decoding import BAD, messages_of, results, value_of
 FIELDS = Column("account", TEXT), Column("Amount", decimal(5, 2)), Column("at", TIMESTAMP)
 LEGS = Column("legs", Type(Kind.LIST, fields=FIELDS))
 ENTRIES = Element("entries", Access.INPUT, False, (Column("id", BIGINT), LEGS))
-decoder_for = cache(lambda format: decoder(ENTRIES, format))
+decoder_for = cache(lambda format: decoder(ENTRIES, Reading(format=format)))
 
 
 def leg(account=None, amount=None, at=None):
@@ -92,7 +92,7 @@ def test_a_csv_cell_must_be_one_whole_list(tmp_path):
 def test_the_items_of_a_batch_are_limited(monkeypatch):
     monkeypatch.setattr(lists, "BATCH_FIELDS_MAX", 3 * (len(FIELDS) + 1))
     records = [b'{"legs": [{}, {}, {}, {}]}', b'{"legs": [{}, {}, {}]}']
-    assert legs_of(decoder(ENTRIES, "json").decode(messages_of(records))) == ["too_large", [leg()] * 3]
+    assert legs_of(decoder(ENTRIES).decode(messages_of(records))) == ["too_large", [leg()] * 3]
 
 
 def test_msgpack_legs_take_timestamps_and_no_bytes():

@@ -52,7 +52,7 @@ def move(number, name="A", amount=1):
 def part(name, records, program=PROGRAM):
     body = b"\n".join(each if isinstance(each, bytes) else json.dumps(each).encode() for each in records)
     messages, lines = formats.split_lines(body)
-    decoded = formats.decoder(program[name], "json").decode(messages)
+    decoded = formats.decoder(program[name]).decode(messages)
     return Part(decoded, messages.take, lambda rows: pa.array([f"{name}:{line}" for line in lines.take(rows)]))
 
 
