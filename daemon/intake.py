@@ -4,12 +4,17 @@ Events must not overtake reference data that already exists. So whenever a sourc
 their end, at the start or after a failure, the streams of every source wait. Posts over HTTP never do.
 """
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from functools import partial
 
+import pyarrow as pa
+
 from postline.adapters.arrivals import Arrival
 from postline.adapters.contract import Halted, Source
+from postline.adapters.holdings import Comparing
+from postline.daemon.books import Entry
 from postline.daemon.bounds import Awaited
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.commits import Progress
@@ -45,6 +50,9 @@ class Feed:
         self.owes_windows = self._has_windows
         self._holds_arrival = False  # One that the source has handed over, and that is not yet queued.
         self._is_connected = False
+        self._holdings = _Holdings(intake.loop)
+        if isinstance(source, Comparing):
+            source.compare_with(self._holdings)
 
     def awaited(self, *, is_submitting: bool) -> list[Awaited]:
         """Where it has records that are not yet queued, or may have."""
@@ -76,7 +84,7 @@ class Feed:
                 self._holds_arrival = True
                 if not self._intake.windows.issuperset(arrival.parts):
                     await self._intake.changed.until(lambda: not self.held_by())
-                receipt = await self._intake.loop.submit(arrival, self.name)
+                self._holdings.last_receipt = receipt = await self._intake.loop.submit(arrival, self.name)
                 if arrival.on_durable:
                     receipt.add_done_callback(partial(_tell_durable, arrival.on_durable))
                 self._holds_arrival = False
@@ -96,6 +104,34 @@ class Feed:
         self.owes_windows = self._has_windows
         self._is_connected = self._holds_arrival = False
         await self.source.close()
+
+
+class _Holdings:
+    """The engine's windows, as one source sees them."""
+
+    def __init__(self, loop: CommitLoop) -> None:
+        self.last_receipt: asyncio.Future[tuple[int, Entry]] | None = None
+        self._loop = loop
+        self._seen_commit = -1
+
+    async def rows(self, window: str, keys: pa.RecordBatch | None = None) -> pa.Table:
+        await self._settle()
+        if keys is None:
+            return (await self._loop.read(lambda books: books.engine.rows(window)))[1]
+        return (await self._loop.read(lambda books: books.engine.find(window, keys)))[1]
+
+    async def missing_keys(self, window: str) -> pa.Table:
+        await self._settle()
+        self._seen_commit, keys = await self._loop.read(lambda books: books.engine.missing_keys(window))
+        return keys
+
+    async def wait_for_commit(self, seconds: float) -> None:
+        await self._loop.changed.within(seconds, lambda: self._loop.durable > self._seen_commit)
+
+    async def _settle(self) -> None:
+        """A reader may overtake an arrival that is still queued."""
+        if self.last_receipt:
+            await asyncio.wait([self.last_receipt])  # A plain await would cancel the receipt along with this task.
 
 
 def _tell_durable(on_durable: Callable[[], None], _: object) -> None:

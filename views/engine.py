@@ -12,7 +12,9 @@ from postline.views.events import ANSWERS, Events, Posting, record_schema
 from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.grouped import GroupedWindow
 from postline.views.operators.ids import RecentIds
+from postline.views.operators.missing_keys import read_keys
 from postline.views.operators.posting_pass import PostingPass
+from postline.views.operators.waits import MISSED_KEY
 from postline.views.plan.derived import with_indexes
 from postline.views.plan.program import Access, Program
 from postline.views.runtime.buffer import Arena
@@ -51,6 +53,9 @@ class Engine:
         self._windows = self._dataflow.windows
         self._marks = {(watcher, name): self._windows[name].table.add_marks() for watcher, name in watches}
         self._pass = PostingPass(self._dataflow)
+        waits = self._pass.waits
+        waits.missed_key = self._dataflow.awaited.missed_key
+        self._missed_keys = Copier(waits, [waits.layout.columns[MISSED_KEY]], lambda wait, _: [wait.get(MISSED_KEY)])
         self._schemas = {element.name: record_schema(element) for element in program.inputs}
         self._readers = {name: Copier(w.table, w.element.columns, w.show) for name, w in self._windows.items()}
         self._parked = {
@@ -157,6 +162,10 @@ class Engine:
             events, reasons = copier.every().columns
             tables.append(pa.table([events, pa.repeat(name, len(events)), reasons], schema=_PARKED))
         return pa.concat_tables(tables).sort_by("event")
+
+    def missing_keys(self, window: str) -> pa.Table:
+        """The whole keys of an input window for which events are parked, each once, in its key columns."""
+        return read_keys(self.program[window], self._missed_keys.every().column(0))
 
     def parked_summary(self) -> dict[str, tuple[int, int]]:
         """For each input that has parked events, their count and the number of the oldest."""

@@ -9,6 +9,7 @@ from postline.views.functions.evaluator import Evaluator
 from postline.views.functions.exact import Exact
 from postline.views.functions.reason import Phrase, listing
 from postline.views.functions.site import Site
+from postline.views.operators.missing_keys import names_missing_key, spell_key
 from postline.views.operators.totals import Totals
 from postline.views.operators.waits import Awaited, Cause
 from postline.views.operators.window import Window
@@ -70,7 +71,7 @@ class LookupStep:
             candidate = next_candidate()
             with when(candidate == 0, likely=False if lookup.must_find and self.by_whole_key else None):
                 scanning.leave(any_found.value)
-                self._miss(key, moment, sought)
+                self._miss(key, moment, hopeless, sought)
                 scanning.leave(Bool.of(not lookup.outer))
             with when(candidate != 0):
                 if lookup.scans(element.key):
@@ -86,13 +87,17 @@ class LookupStep:
         phrases = [*listing((columns[column].name for column, _ in self._keys), values)]
         return [*phrases, " as of " if phrases else "the moment ", moment] if moment else phrases or ["this event"]
 
-    def _miss(self, key: Row, moment: Datum | None, sought: list[Phrase]) -> None:
+    def _miss(self, key: Row, moment: Datum | None, hopeless: Bool, sought: list[Phrase]) -> None:
         self.missed.value += 1
         if self.cause and not self._leads:
             self._awaited.note(*self.cause.sought(key, moment))
         if self.lookup.must_find:
             passing = " that passes the rest of the ON" if self.lookup.condition else ""
             self._site.reason.say(f"{self.owner} found no row in {self.window.element.title} for ", *sought, passing)
+            self._awaited.missed_key.say()
+            if names_missing_key(self.window.element, self.lookup):
+                with when(~hopeless):
+                    self._awaited.missed_key.say(*spell_key(self.window.element, key))
             parks = Bool.of(self._parks) & (self._awaited.forbidden.value == 0)
             give(select(parks, Int.of(PARKED), Int.of(Code.KEY_MISSING)))
 

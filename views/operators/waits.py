@@ -2,16 +2,17 @@
 
 A wait names a cause, which is a digest of a window and a key, and for an ASOF lookup a rank, so that a new rate wakes
 only the events that it could serve. Waking one needlessly is harmless: it parks again. A woken wait has cause 0, so
-those sort first, in the order in which their events arrived.
+those sort first, in the order in which their events arrived. An event's last wait also spells the key that it missed.
 """
 
 from collections.abc import Sequence
 
 from postline.views.functions.comparison import micros
+from postline.views.functions.reason import Reason
 from postline.views.operators.window import Window
 from postline.views.plan.expressions import Function
 from postline.views.plan.selects import Lookup
-from postline.views.plan.types import BIGINT, DATE, TIMESTAMP, Column
+from postline.views.plan.types import BIGINT, DATE, TEXT, TIMESTAMP, Column
 from postline.views.runtime.buffer import Arena
 from postline.views.runtime.datum import Datum, Row
 from postline.views.runtime.hashing import digest
@@ -19,10 +20,10 @@ from postline.views.runtime.layout import Layout, Record
 from postline.views.runtime.ordered_index import OrderedIndex
 from postline.views.runtime.rows import Rows
 from postline.views.runtime.spool import Spool
-from postline.views.staging import Bool, Int, loop, routine
+from postline.views.staging import Bool, Int, Var, loop, routine
 
 _COLUMNS = [Column(name, BIGINT, nullable=False) for name in ("cause", "rank", "event", "input")]
-_CAUSE, _RANK, _EVENT, _INPUT = range(4)
+_CAUSE, _RANK, _EVENT, _INPUT, MISSED_KEY = range(5)
 
 
 class Cause:
@@ -51,6 +52,7 @@ class Awaited(Spool):
     def __init__(self, arena: Arena) -> None:
         super().__init__(arena, Layout(_COLUMNS[:_EVENT]))
         self.forbidden = arena.cell()  # Set where a later retry would not be the same event: a miss then rejects.
+        self.missed_key = Reason(arena)  # Said by the miss that parks it.
 
     def clear(self) -> None:
         super().clear()
@@ -91,13 +93,16 @@ def _sorts_before(left: Sequence[Int], right: Sequence[Int]) -> Bool:
 
 
 class Waits(Rows):
+    missed_key: Reason  # That of the Awaited which it files. The engine sets it.
+
     def __init__(self, arena: Arena) -> None:
-        super().__init__(arena, _COLUMNS)
+        super().__init__(arena, [*_COLUMNS, Column("missed_key", TEXT, nullable=False)])
         self._by_cause, self._by_event = _Order(self, (_CAUSE, _RANK, _EVENT)), _Order(self, (_EVENT,))
         self.any_woken = arena.cell()
 
     def reserve(self, values: Row, rows: Int | int = 1) -> None:
-        super().reserve(values, rows)
+        """With no values, it makes room to file the event under way."""
+        super().reserve(values or [self.missed_key.text()], rows)
         for order in (self._by_cause, self._by_event):
             order.index.reserve(self.top.value + rows)
 
@@ -114,8 +119,10 @@ class Waits(Rows):
 
     @routine
     def file(self, awaited: Awaited, event: Int, input_number: Int) -> None:
+        last = Var(Int.of(0))
         with awaited.each_of_event() as record:
-            self.put([*record.read(), Datum.of_int(event), Datum.of_int(input_number)])
+            last.value = self.put([*record.read(), Datum.of_int(event), Datum.of_int(input_number)])
+        self.at(last.value).set(MISSED_KEY, awaited.missed_key.text())
 
     @routine
     def forget(self, event: Int) -> None:
