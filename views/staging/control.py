@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Generic
 
-from llvmlite import ir
-
-from postline.views.staging.function import builder, current
+from postline.views.staging.function import Label, current
 from postline.views.staging.values import FALSE, TRUE, Bool, Int, V
 
 
@@ -14,46 +12,36 @@ class Var(Generic[V]):
     """A value made inside a `with` block can only leave it through one of these."""
 
     def __init__(self, initial: V) -> None:
-        self._class, self._type = type(initial), initial.ir.type
-        self._slot = current().stack_slot(self._type)
+        self._like, self._slot = initial, current().stack_slot(initial.type)
         self.value = initial
 
     @property
     def value(self) -> V:
-        return self._class(builder().load(self._slot, typ=self._type))
+        function = current()
+        if self._slot not in function.held:
+            function.held[self._slot] = self._like.at(function.result(f"load {self._like.type}, ptr {self._slot}"))
+        value: V = function.held[self._slot]
+        return value
 
     @value.setter
     def value(self, value: V) -> None:
-        if value.ir.type != self._type:
-            raise TypeError(f"a variable of {self._type} cannot hold {value.ir.type}")
-        builder().store(value.ir, self._slot)
+        if value.type != self._like.type:
+            raise TypeError(f"a variable of {self._like.type} cannot hold {value.type}")
+        function = current()
+        function.do(f"store {value.type} {value.ir}, ptr {self._slot}")
+        function.held[self._slot] = value
 
 
-def _new_block() -> ir.Block:
-    return builder().append_basic_block()
-
-
-def _fork(condition: Bool, yes: ir.Block, no: ir.Block, likely: bool | None) -> None:
-    branch = builder().cbranch(condition.ir, yes, no)
-    if likely is not None:
-        branch.set_weights([2000, 1] if likely else [1, 2000])
-
-
-def _jump(target: ir.Block, condition: Bool, likely: bool | None = None) -> None:
-    if condition is not FALSE:
-        rest = _new_block()
-        _fork(condition, target, rest, likely)
-        builder().position_at_end(rest)
-
-
-def _fall_into(target: ir.Block) -> None:
-    builder().branch(target)
-    builder().position_at_end(target)
+def _jump(target: Label, condition: Bool, likely: bool | None = None, *, on: bool = True) -> None:
+    if condition is not TRUE and condition is not FALSE:
+        current().fork(condition.ir, target, likely, on=on)
+    elif (condition is TRUE) == on:
+        current().jump(target)
 
 
 class Block:
     def __init__(self) -> None:
-        self._start, self._end = _new_block(), _new_block()
+        self._start, self._end = current().label(), current().label()
 
     def leave(self, condition: Bool = TRUE, *, likely: bool | None = None) -> None:
         """Go on after the block, as `break` does."""
@@ -68,9 +56,9 @@ class Block:
 def block() -> Iterator[Block]:
     """Runs once, unless it is left early or repeated."""
     scope = Block()
-    _fall_into(scope._start)
+    current().place(scope._start, is_repeated=True)
     yield scope
-    _fall_into(scope._end)
+    current().place(scope._end)
 
 
 @contextmanager
@@ -94,10 +82,10 @@ def count(stop: Int | int, *, start: Int | int = 0, step: int = 1) -> Iterator[I
 
 @contextmanager
 def when(condition: Bool, *, likely: bool | None = None) -> Iterator[None]:
-    end = _new_block()
-    _jump(end, ~condition, None if likely is None else not likely)
+    end = current().label()
+    _jump(end, condition, None if likely is None else not likely, on=False)
     yield
-    _fall_into(end)
+    current().place(end)
 
 
 @contextmanager
@@ -105,25 +93,26 @@ def either(
     condition: Bool, *, likely: bool | None = None
 ) -> Iterator[tuple[AbstractContextManager[None], AbstractContextManager[None]]]:
     """`with either(c) as (then, otherwise)`, followed by `with then` and `with otherwise`."""
-    yes, no, end = _new_block(), _new_block(), _new_block()
+    function = current()
+    yes, no, end = function.label(), function.label(), function.label()
 
     @contextmanager
-    def arm(start: ir.Block) -> Iterator[None]:
-        builder().position_at_end(start)
+    def arm(start: Label) -> Iterator[None]:
+        function.place(start)
         yield
-        builder().branch(end)
+        function.jump(end)
 
-    _fork(condition, yes, no, likely)
+    _jump(yes, condition, likely)
+    function.jump(no)
     yield arm(yes), arm(no)
-    builder().position_at_end(end)
+    function.place(end)
 
 
 def give(result: Int | int) -> None:
     """Return from the compiled function."""
-    builder().ret(Int.of(result).ir)
-    builder().position_at_end(_new_block())
+    current().end(f"ret i64 {Int.of(result).ir}")
 
 
 def ensure(invariant: Bool) -> None:
     """Stop the process unless this holds. It guards against our own bugs, never against bad input."""
-    _jump(current().trap, ~invariant)
+    _jump(current().trap, invariant, on=False)

@@ -4,32 +4,34 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from functools import reduce
 
 import pyarrow as pa
-from llvmlite import ir
 
 from postline.views.staging.control import ensure
-from postline.views.staging.function import BYTE, POINTER, VOID, WORD, builder, call, current
-from postline.views.staging.values import FALSE, TRUE, Bool, Int, Value
+from postline.views.staging.function import current, pure
+from postline.views.staging.values import FALSE, TRUE, Bool, Int, Value, call
 
-_I32 = ir.IntType(32)
 ARGUMENT_BYTES = 16
 
 
 class Address(Value):
     __slots__ = ()
+    type = "ptr"
 
     @staticmethod
     def from_int(number: Int) -> Address:
-        return Address(builder().inttoptr(number.ir, POINTER))
+        return Address(pure(f"inttoptr i64 {number.ir} to ptr"))
 
     def as_int(self) -> Int:
-        return Int(builder().ptrtoint(self.ir, WORD))
+        return Int(pure(f"ptrtoint ptr {self.ir} to i64"))
 
     def __add__(self, offset: Int | int) -> Address:
-        if isinstance(offset, int) and not offset:
-            return self
-        return Address(builder().gep(self.ir, [Int.of(offset).ir], source_etype=BYTE))
+        distance = offset if isinstance(offset, int) else offset.ir
+        return self if distance == 0 else Address(pure(f"getelementptr i8, ptr {self.ir}, i64 {distance}"))
+
+
+NULL = Address("null")
 
 
 class Span:
@@ -44,17 +46,13 @@ class Span:
     @staticmethod
     def scratch(length: int) -> Span:
         """Uninitialised bytes that last as long as the compiled function runs."""
-        return Span(Address(current().stack_slot(ir.ArrayType(WORD, (length + 7) // 8))), length)
+        return Span(Address(current().stack_slot(f"[{(length + 7) // 8} x i64]")), length)
 
     @staticmethod
     def constant(data: bytes) -> Span:
-        module, name = current().ir.module, f"bytes.{data.hex()}"
-        if name not in module.globals:
-            content = ir.Constant(ir.ArrayType(BYTE, len(data)), bytearray(data))
-            variable = ir.GlobalVariable(module, content.type, name)
-            variable.initializer, variable.global_constant, variable.linkage = content, True, "private"
-            variable.type = POINTER
-        return Span(Address(module.globals[name]), len(data))
+        name, spelt = f"bytes.{data.hex()}", "".join(f"\\{byte:02x}" for byte in data)
+        current().module.globals[name] = f'@{name} = private constant [{len(data)} x i8] c"{spelt}"'
+        return Span(Address(f"@{name}"), len(data))
 
     @property
     def length(self) -> Int:
@@ -89,10 +87,10 @@ class Span:
 
     def load(self, offset: Int | int, bits: int = 64) -> Int:
         """The number of that width at a byte offset."""
-        return Int(builder().load(self.part(offset, bits // 8).address.ir, align=1, typ=ir.IntType(bits)))
+        return Int(current().result(f"load i{bits}, ptr {self.part(offset, bits // 8).address.ir}, align 1"), bits)
 
     def store(self, offset: Int | int, value: Int) -> None:
-        builder().store(value.ir, self.part(offset, value.bits // 8).address.ir, align=1)
+        current().do(f"store {value.type} {value.ir}, ptr {self.part(offset, value.bits // 8).address.ir}, align 1")
 
     def get(self, index: Int | int, bits: int = 64) -> Int:
         """An item of the span taken as an array."""
@@ -118,35 +116,36 @@ class Span:
     def write(self, offset: Int | int, source: Span) -> None:
         """Copy bytes in. The two must not overlap. A length known while compiling avoids a call."""
         target = self.part(offset, source._length).address
-        call("llvm.memcpy.p0.p0.i64", VOID, target.ir, source.address.ir, source.length.ir, FALSE.ir)
+        call("llvm.memcpy.p0.p0.i64", "void", target, source.address, source.length, FALSE)
 
     def fill(self, byte: int = 0) -> None:
-        call("llvm.memset.p0.i64", VOID, self.address.ir, BYTE(byte), self.length.ir, FALSE.ir)
+        call("llvm.memset.p0.i64", "void", self.address, Int.of(byte, 8), self.length, FALSE)
 
     def compare(self, other: Span) -> Int:
         """Negative, zero or positive, as the bytes that the two have in common sort."""
-        return Int(call("memcmp", _I32, self.address.ir, other.address.ir, self.length.min(other.length).ir)).signed(64)
+        return Int(call("memcmp", "i32", self.address, other.address, self.length.min(other.length)), 32).signed(64)
 
     def matches(self, offset: Int | int, width: int, *, any_of: bytes, below: int = 0) -> Int:
         """Test up to 64 bytes at once: bit n says that byte n is one of these or, taken as signed, is below that."""
-        vector, code = ir.VectorType(BYTE, width), builder()
-        data = code.load(self.part(offset, width).address.ir, align=1, typ=vector)
-        found = code.icmp_signed("<", data, vector([below] * width)) if below else None
-        for wanted in any_of:
-            equal = code.icmp_signed("==", data, vector([wanted] * width))
-            found = equal if found is None else code.or_(found, equal)
-        return Int(code.bitcast(found, ir.IntType(width))).unsigned(64)
+        data, tests = self._vector(offset, width), [("slt", below)] * bool(below) + [("eq", byte) for byte in any_of]
+        found = [pure(f"icmp {test} <{width} x i8> {data}, splat (i8 {Int.of(byte, 8).ir})") for test, byte in tests]
+        return _as_bits(reduce(lambda left, right: pure(f"or <{width} x i1> {left}, {right}"), found), width)
 
     def common_prefix(self, other: Span, width: int) -> Int:
         """How many bytes the two start with alike, out of fewer than 64 that are compared at once."""
-        vector, code = ir.VectorType(BYTE, width), builder()
-        left, right = (code.load(span.part(0, width).address.ir, align=1, typ=vector) for span in (self, other))
-        unlike = Int(code.bitcast(code.icmp_signed("!=", left, right), ir.IntType(width))).unsigned(64)
-        return (unlike | 1 << width).trailing_zeros()
+        unlike = pure(f"icmp ne <{width} x i8> {self._vector(0, width)}, {other._vector(0, width)}")
+        return (_as_bits(unlike, width) | 1 << width).trailing_zeros()
+
+    def _vector(self, offset: Int | int, width: int) -> str:
+        return current().result(f"load <{width} x i8>, ptr {self.part(offset, width).address.ir}, align 1")
 
     def prefetch(self, offset: Int | int) -> None:
         """A hint, which is harmless at any offset."""
-        call("llvm.prefetch.p0", VOID, (self.address + offset).ir, _I32(0), _I32(3), _I32(1))
+        call("llvm.prefetch.p0", "void", self.address + offset, Int.of(0, 32), Int.of(3, 32), Int.of(1, 32))
+
+
+def _as_bits(truths: str, width: int) -> Int:
+    return Int(pure(f"bitcast <{width} x i1> {truths} to i{width}"), width).unsigned(64)
 
 
 class Packed:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import re
 import threading
 from array import array
 from collections.abc import Callable, Hashable, Sequence
@@ -14,11 +15,12 @@ from functools import cache, wraps
 from typing import Any, ParamSpec
 
 import pyarrow as pa
-from llvmlite import binding, ir
+from llvmlite import binding
 
-from postline.views.staging.function import POINTER, WORD, Function, builder, call, current
-from postline.views.staging.memory import Address, Arguments, Packed, Span
-from postline.views.staging.values import Int, Value
+from postline.views.staging.control import give
+from postline.views.staging.function import BRANCH_WEIGHTS, CELLS, Function, current
+from postline.views.staging.memory import NULL, Address, Arguments, Packed, Span
+from postline.views.staging.values import Int, Value, call, listed
 
 P = ParamSpec("P")
 Body = Callable[[Arguments], Int | None]
@@ -50,46 +52,47 @@ class Module:
     """Functions that are compiled together."""
 
     def __init__(self, cells: Cells | None = None) -> None:
-        self.ir = ir.Module()
-        self.routines: dict[Hashable, ir.Function] = {}
+        self.globals = {"llvm.trap": "declare void @llvm.trap()"}  # The text of each, by name.
+        self.routines: dict[Hashable, str] = {}
         self.cells = cells or Cells()
         self._engine: Any = None
 
-    def define(self, name: str, arguments: Sequence[object], body: Callable[..., Int | None]) -> ir.Function:
+    def define(self, name: str, arguments: Sequence[object], body: Callable[..., Int | None], linkage: str = "") -> str:
         """Write a function for arguments like these: staged ones become its parameters, others are built in."""
-        kinds = [POINTER, *(value.type for value in _staged(arguments))]
-        function = ir.Function(self.ir, ir.FunctionType(WORD, kinds), f"{name}.{next(_numbers)}")
-        function.attributes.add("nounwind")
-        function.args[0].add_attribute("noalias")  # The cells.
-        parameters = iter(function.args[1:])
+        name, registers = re.sub(r"[^\w.]", "", f"{name}.{next(_numbers)}"), (f"%p{n}" for n in itertools.count())
 
         def parameter(argument: object) -> object:
             if isinstance(argument, Span):
-                return Span(Address(next(parameters)), Int(next(parameters)))
-            return type(argument)(next(parameters)) if isinstance(argument, Value) else argument
+                return Span(Address(next(registers)), Int(next(registers)))
+            return argument.at(next(registers)) if isinstance(argument, Value) else argument
 
-        with Function(function, self).writing():
-            result = body(*map(parameter, arguments))
-            builder().ret(WORD(0) if result is None else result.ir)
-        return function
+        function, parameters = Function(self), [*map(parameter, arguments)]
+        with function.writing():
+            result = body(*parameters)
+            give(0 if result is None else result)
+        heading = listed([Address(f"noalias {CELLS}"), *_staged(parameters)])
+        self.globals[name] = function.text(f"{linkage} i64 @{name}({heading}) nounwind")
+        return name
 
     def entry(self, body: Body) -> Entry:
         """A function that Python can call, once the module is compiled."""
-        words = Span(Address(POINTER(None)), 0)
         name = getattr(body, "__name__", "entry")
-        return Entry(self, self.define(name, [words], lambda given: body(Arguments(given))).name)
+        return Entry(self, self.define(name, [Span(NULL, 0)], lambda given: body(Arguments(given))))
+
+    def text(self) -> str:
+        return "\n".join([*self.globals.values(), BRANCH_WEIGHTS])
 
     def compile(self) -> None:
         with _compiling:
             target, cpu, features = _host()
             machine = target.create_target_machine(cpu=cpu, features=features, opt=2, jit=True)
-            self.ir.triple, self.ir.data_layout = machine.triple, str(machine.target_data)
-            code = binding.parse_assembly(str(self.ir))
+            target_lines = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+            code = binding.parse_assembly(target_lines + self.text())
             code.verify()
             _optimise(code, machine)
             self._engine = binding.create_mcjit_compiler(code, machine)
             self._engine.finalize_object()
-        self.ir, self.routines = None, {}
+        self.globals, self.routines = {}, {}
 
     def address_of(self, name: str) -> int:
         return int(self._engine.get_function_address(name))
@@ -129,7 +132,7 @@ class Kernel:
         with _compiling:
             module = Module(self._cells)
             module.entry(self._body)
-            return str(module.ir)
+            return module.text()
 
     def __call__(self, *arguments: int | pa.Buffer | bytes | Packed | None) -> int:
         return self.compile()(*arguments)
@@ -152,15 +155,20 @@ class Cell:
     def _place(self) -> Span:
         if current().module.cells is not self._cells:
             raise TypeError("this kernel was not given the cell")
-        return Span(Address(current().ir.args[0]) + 8 * self._index, 8)
+        return Span(Address(CELLS) + 8 * self._index, 8)
 
     @property
     def value(self) -> Int:
-        return self._place().get(0)
+        held = current().held
+        if self._index not in held:
+            held[self._index] = self._place().load(0)
+        number: Int = held[self._index]
+        return number
 
     @value.setter
     def value(self, value: Int) -> None:
-        self._place().set(0, value)
+        self._place().store(0, value)
+        current().held[self._index] = value
 
     @property
     def held(self) -> int:
@@ -171,15 +179,15 @@ class Cell:
         self._cells.words[self._index] = number
 
 
-def _staged(arguments: Sequence[object]) -> list[ir.Value]:
+def _staged(arguments: Sequence[object]) -> list[Value]:
     values = [
         part for item in arguments for part in ((item.address, item.length) if isinstance(item, Span) else [item])
     ]
-    return [value.ir for value in values if isinstance(value, Value)]
+    return [value for value in values if isinstance(value, Value)]
 
 
 def _signature(arguments: Sequence[object]) -> Hashable:
-    return tuple(Span if isinstance(a, Span) else str(a.ir.type) if isinstance(a, Value) else a for a in arguments)
+    return tuple(Span if isinstance(a, Span) else a.type if isinstance(a, Value) else a for a in arguments)
 
 
 def routine(body: Callable[P, Int | None]) -> Callable[P, Int]:
@@ -190,11 +198,16 @@ def routine(body: Callable[P, Int | None]) -> Callable[P, Int]:
 
     @wraps(body)
     def caller(*arguments: Any) -> Int:
-        module, key = current().module, (body, _signature(arguments))
+        function, key = current(), (body, _signature(arguments))
+        module = function.module
+        if not function.is_reached:
+            return Int("poison")
         if key not in module.routines:
-            module.routines[key] = module.define(body.__qualname__, arguments, body)
-            module.routines[key].linkage = "internal"
-        return Int(builder().call(module.routines[key], [current().ir.args[0], *_staged(arguments)]))
+            module.routines[key] = module.define(body.__qualname__, arguments, body, "internal")
+        function.held = {place: value for place, value in function.held.items() if isinstance(place, str)}  # No cell.
+        return Int(
+            function.result(f"call i64 @{module.routines[key]}({listed([Address(CELLS), *_staged(arguments)])})")
+        )
 
     return caller  # type: ignore[return-value]
 
@@ -209,10 +222,10 @@ def shared(body: Callable[P, Int | None]) -> Callable[P, Int]:
         with _compiling:
             if key not in compiled:
                 module = Module()
-                name = module.define(body.__qualname__, arguments, body).name
+                name = module.define(body.__qualname__, arguments, body)
                 module.compile()
                 binding.add_symbol(name, module.address_of(name))
                 compiled[key] = name, module
-        return Int(call(compiled[key][0], WORD, POINTER(None), *_staged(arguments)))
+        return Int(call(compiled[key][0], "i64", NULL, *_staged(arguments)))
 
     return caller  # type: ignore[return-value]
