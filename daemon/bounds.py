@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from postline.adapters.arrivals import Arrival
 from postline.views.operators.clocks import AHEAD_US_MAX, NO_TIME
+from postline.views.plan.expressions import ColumnRef
 from postline.views.plan.lineage import Paths, reached_in_event
 from postline.views.plan.program import Element, Program
 from postline.views.plan.types import BIGINT, TIMESTAMP
@@ -92,9 +93,11 @@ def _time_column(program: Program, start: Element) -> int | None:
         path[element.event_time]
         for element in reached_in_event(program, start)
         if element.event_time is not None and element.grouping is None
-        for path in paths.through_selects(element)
+        for path in paths.into(element.name)
+        if element.event_time < len(path)
     )
-    return next((column for column in (start.event_time, *copies) if column is not None), None)
+    columns = (start.event_time, *(copy.index for copy in copies if isinstance(copy, ColumnRef)))
+    return next((column for column in columns if column is not None), None)
 
 
 def _repeat(number: int, times: int, width: int) -> pa.Array:

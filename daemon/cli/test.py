@@ -19,7 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from postline.daemon.configuration import load_program
     from postline.daemon.testing import Driver, ScenarioFailed, run_scenario
+    from postline.views.staging import compile_quickly
 
+    compile_quickly()
     program = load_program(arguments.folder)
     paths = arguments.files or sorted(arguments.folder.glob("[!.]*.scenario"))
     if not paths:

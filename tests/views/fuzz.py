@@ -4,30 +4,38 @@ import argparse
 import sys
 import traceback
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from random import Random
 
+from postline.views.staging import compile_quickly
 from tests.views.random_dataflows import RandomDataflow
-from tests.views.random_trial import try_dataflow
+from tests.views.random_trial import TURNS, try_dataflow
 
-SEEDS_A_PROCESS = 100  # Compiled code is never freed, and a broken invariant stops its process.
+SEEDS_A_PROCESS = 500  # Compiled code is never freed, and a broken invariant stops its process.
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", help="FIRST:END, without END itself")
-    seeds = range(*map(int, parser.parse_args().seeds.split(":")))
+    parser.add_argument("--small", action="store_true", help="one to three views and three turns, not optimised")
+    arguments = parser.parse_args()
+    seeds = range(*map(int, arguments.seeds.split(":")))
+    size, turns, start = ((1, 3), 3, compile_quickly) if arguments.small else ((3, 6), TURNS, None)
+    new_pool = partial(ProcessPoolExecutor, 1, initializer=start, max_tasks_per_child=SEEDS_A_PROCESS)
     programs = views = failures = 0
-    pool = ProcessPoolExecutor(1, max_tasks_per_child=SEEDS_A_PROCESS)
+    pool = new_pool()
     for seed in seeds:
         try:
-            views += pool.submit(try_dataflow, seed).result()
+            views += pool.submit(try_dataflow, seed, size, turns).result()
             programs += 1
         except Exception:
             failures += 1
-            print(f"-- Seed {seed} fails.\n{RandomDataflow(Random(seed)).sql}\n{traceback.format_exc()}", flush=True)
+            print(
+                f"-- Seed {seed} fails.\n{RandomDataflow(Random(seed), size).sql}\n{traceback.format_exc()}", flush=True
+            )
             pool.shutdown()
-            pool = ProcessPoolExecutor(1, max_tasks_per_child=SEEDS_A_PROCESS)
-        if seed % 10 == 9 or seed == seeds[-1]:
+            pool = new_pool()
+        if seed % 100 == 99 or seed == seeds[-1]:
             print(f"-- To seed {seed}: {programs} programs of {views} views pass, and {failures} fail.", flush=True)
     pool.shutdown()
     return bool(failures)

@@ -87,7 +87,7 @@ def differently(like, ours, theirs, *terms, **digits):
 
 
 class RandomDataflow:
-    def __init__(self, random):
+    def __init__(self, random, views=(3, 6)):
         self.random = random
         self.inputs = random.choice(["ab", "ab", "b", "ae", "be", "be", "abe", "e"])
         self.relations = [self._input(name) for name in self.inputs]
@@ -99,7 +99,7 @@ class RandomDataflow:
         kinds = [self._filtered, self._united, self._distinct, self._top, self._hierarchy, self._changes]
         kinds += [self._unnested, self._running, self._posted, self._retained, self._bucketed, self._checked]
         kinds += [self._joined, self._grouped, self._looked_up] * 3 + [self._correlated, self._ruled] * 2
-        wanted = len(self.relations) + random.randint(3, 6)
+        wanted = len(self.relations) + random.randint(*views)
         while len(self.relations) < wanted:
             random.choice(kinds)()
         self.relations[-1] = replace(self.relations[-1], access=self.relations[-1].access.replace("LOCAL", ""))

@@ -120,11 +120,11 @@ def _random_change(random, name):
     return name, op, {c: value for n, (c, value) in enumerate(record.items()) if n < keys or random.random() < share}
 
 
-def try_dataflow(seed):
+def try_dataflow(seed, views=(3, 6), turns=TURNS):
     """Gives the number of views and subqueries in the program."""
-    generated, random = RandomDataflow(Random(seed)), Random(seed)
+    generated, random = RandomDataflow(Random(seed), views), Random(seed)
     driver, judge = Driver(random, generated.sql), Judge(generated)
-    for turn in range(TURNS):
+    for turn in range(turns):
         first = driver.engine.next_event
         names = random.choices(list(judge.windows), k=CHANGES_A_TURN) if judge.windows else []
         changes = [_random_change(random, name) for name in names]

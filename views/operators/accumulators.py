@@ -1,6 +1,6 @@
 """What a group keeps for one aggregate, so that a row can be added to it or taken away."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import pairwise
 
 from postline.views.functions.evaluator import Evaluator
@@ -35,6 +35,7 @@ class Bag(Table):
     """How many times each group has each combination of some values."""
 
     def __init__(self, arena: Arena, group_key: Sequence[Column], values: Sequence[Expression]) -> None:
+        self.values = values
         columns = [*group_key, *(Column(f"value{n}", value.type) for n, value in enumerate(values))]
         super().__init__(arena, [*columns, Column("times", BIGINT, nullable=False)], range(len(columns)))
 
@@ -167,27 +168,38 @@ class Best(_Chosen):
 
 
 class Ranked(_Chosen):
-    """FIRST of rows that can be taken back: all are kept, in order."""
-
-    bag: Bag
+    """FIRST of rows that can be taken back: all are kept, in order. MIN and MAX read one bag from its two ends."""
 
     def __init__(
-        self, add: AddColumn, aggregate: Aggregate, argument: Expression, arena: Arena, key: Sequence[Column]
+        self,
+        add: AddColumn,
+        aggregate: Aggregate,
+        argument: Expression,
+        arena: Arena,
+        key: Sequence[Column],
+        bags: dict[Hashable, Bag],
     ) -> None:
+        """`bags` are those of the group's other such aggregates. The one that makes a bag fills it."""
         super().__init__(add, aggregate, argument)
-        self._values = [sort.value for sort in aggregate.order]
-        self._values += [argument] if argument not in self._values else []
-        self.bag = Bag(arena, key, self._values)
-        self._ordering = self.bag.ordered(range(len(key)), _sorts(aggregate, len(key)))
+        values, sorts = [sort.value for sort in aggregate.order], _sorts(aggregate, len(key))
+        self._backwards = argument in values and sorts[0].descending  # Otherwise ties would go the other way.
+        if self._backwards:
+            sorts = [Sort(column, not descending, not nulls_first) for column, descending, nulls_first in sorts]
+        values += [argument] if argument not in values else []
+        if (contents := (*values, aggregate.filter)) not in bags:
+            bags[contents] = self.bag = Bag(arena, key, values)
+        self._rows, self._column = bags[contents], len(key) + values.index(argument)
+        self._ordering = self._rows.ordered(range(len(key)), sorts)
 
     def fold(self, change: Change) -> None:
-        with when(_passes(self._aggregate, change)):
-            self.bag.change(change, [*map(change.evaluate, self._values)])
+        if self.bag:
+            with when(_passes(self._aggregate, change)):
+                self.bag.change(change, [*map(change.evaluate, self.bag.values)])
 
     def finish(self, site: Site, group: Record, key: Row) -> None:
         group.set(self._is_set, Datum.of_bool(FALSE))
-        with self._ordering.each_live(key) as (row, stop):
-            self._choose(group, self.bag.at(row).get(len(key) + self._values.index(self._argument)))
+        with self._ordering.each_live(key, backwards=self._backwards) as (row, stop):
+            self._choose(group, self._rows.at(row).get(self._column))
             stop(TRUE)
 
 

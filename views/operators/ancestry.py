@@ -8,12 +8,14 @@ make a loop, where there is no event to refuse, is left out as if the parent wer
 from postline.views.events import Code
 from postline.views.functions.site import Site
 from postline.views.operators.window import Window, state_unless
+from postline.views.plan.derived import references
 from postline.views.plan.program import Element
 from postline.views.runtime.datum import Datum, Row
 from postline.views.runtime.layout import Layout
 from postline.views.runtime.ordering import Ordering
 from postline.views.runtime.rows import is_live
 from postline.views.runtime.spool import Spool
+from postline.views.runtime.table import Reach
 from postline.views.staging import Bool, Int, block, when
 
 _NODE, _ANCESTOR, _DEPTH = range(3)
@@ -24,6 +26,10 @@ class AncestryWindow(Window):
         super().__init__(site, element, None, append_only=False)
         self._by_node, self._by_ancestor = self.table.ordered([_NODE]), self.table.ordered([_ANCESTOR])
         self._above, self._below = (Spool(site.arena, Layout(element.columns[1:])) for _ in range(2))
+
+    def reaches(self) -> list[Reach]:
+        node, parent, _ = references(self.element)
+        return [(self.table, {_NODE: node, _ANCESTOR: ancestor}) for ancestor in (node, parent)]
 
     def take(self, row: Row, retracts: Bool, time: Int) -> None:
         node, given = row[0].canonical(), row[1]

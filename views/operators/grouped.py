@@ -14,6 +14,7 @@ from postline.views.plan.types import Column
 from postline.views.runtime.datum import Datum, LazyRow, Row
 from postline.views.runtime.layout import Record
 from postline.views.runtime.rows import LIVE, VACANT, is_live
+from postline.views.runtime.table import Reach
 from postline.views.staging import FALSE, TRUE, Block, Bool, Int, when
 
 
@@ -29,6 +30,9 @@ class GroupedWindow(Window):
 
     def _stored(self) -> tuple[Sequence[Column], Sequence[int]]:
         return self._totals.columns, self._totals.key
+
+    def reaches(self) -> list[Reach]:
+        return self._totals.reaches(self.table)
 
     def show(self, record: Record, showing: Block, again: Bool = TRUE) -> Row:
         if self.ageing:

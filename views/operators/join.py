@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from postline.views.functions.evaluator import Evaluator
 from postline.views.functions.site import Site
 from postline.views.operators.window import state_unless
-from postline.views.plan.derived import pinned
+from postline.views.plan.derived import pinned, references
 from postline.views.plan.expressions import Expression
 from postline.views.plan.program import Element, Join
 from postline.views.plan.types import BIGINT, Column
@@ -20,7 +20,7 @@ from postline.views.runtime.datum import Datum, Row, joined
 from postline.views.runtime.layout import Layout, Record
 from postline.views.runtime.rows import is_live
 from postline.views.runtime.spool import Spool
-from postline.views.runtime.table import Table
+from postline.views.runtime.table import Reach, Table
 from postline.views.staging import FALSE, TRUE, Bool, Int, Span, Var, any_of, count, routine, select, when
 
 
@@ -60,6 +60,12 @@ class JoinOperator:
         self._layout = Layout(element.columns)
         columns = [*element.columns, Column("_weight", BIGINT, nullable=False)]
         self.pairs = Table(site.arena, columns, range(len(element.columns)))  # Empty between rounds.
+
+    def reaches(self) -> Iterator[tuple[str, list[Reach]]]:
+        """For each side's window, those of its rows."""
+        for side, other in ((self._left, self._right), (self._right, self._left)):
+            stored = dict(enumerate([*side.values, *references(side.window)]))
+            yield side.window.name, [(other.table, dict(enumerate(side.values))), (side.table, stored)]
 
     def run(self, left: Spool, right: Spool, pass_on: Callable[[Row, Bool], None]) -> None:
         with count(2) as phase:

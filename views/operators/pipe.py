@@ -14,7 +14,7 @@ from postline.views.plan.selects import Allocate, Filter, Lookup, Running, Selec
 from postline.views.runtime.datum import Row, joined
 from postline.views.runtime.lists import each_struct
 from postline.views.runtime.rows import LIVE
-from postline.views.runtime.table import Table
+from postline.views.runtime.table import Reach, Table
 from postline.views.staging import Bool, when
 
 Stage = Callable[[Site, Row], AbstractContextManager[Row]]
@@ -27,6 +27,7 @@ class Pipe:
         self.select, self._site, self._look_up = select, site, look_up
         self.lookups: list[LookupStep] = []
         self.tables: list[Table] = []
+        self.reaches: list[Reach] = []
         self._types = [column.type for column in source.columns]
         self._stages = [self._stage(step) for step in select.steps]
 
@@ -42,6 +43,8 @@ class Pipe:
                 return partial(_filter, step)
             case Lookup():
                 self.lookups.append(lookup := self._look_up(self._site, step))
+                key = {lookup.window.stored_index(column): value for column, value in step.keys}
+                self.reaches.append((lookup.window.table, key))
                 self._types += [each.type for each in step.aggregates or lookup.window.element.columns]
                 return lambda _, row: lookup.apply(row)
             case Unnest():
@@ -50,6 +53,7 @@ class Pipe:
             case Running():
                 totals = Totals(self._site, step.partition, step.aggregates)
                 self.tables += [table := Table(self._site.arena, totals.columns, totals.key), *totals.bags]
+                self.reaches += totals.reaches(table)
                 self._types += [aggregate.type for aggregate in step.aggregates]
                 return partial(_running, totals, table)
             case Allocate():

@@ -1,56 +1,94 @@
 """Fetches the rows that coming events will need into the cache, while earlier ones post.
 
-It covers each table whose key an input's record holds unchanged: first the index slot, and some events later the row
-that the slot names. It changes no result.
+It covers each large table whose key follows from an input's record alone: first the index slot, some events later
+the row that the slot names, and then, if that is a group of an ordering, the root of its tree. It changes no result.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
+from postline.views.functions.evaluator import Evaluator
+from postline.views.functions.site import Site
 from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.inputs import Input
-from postline.views.plan.lineage import Paths, copied
+from postline.views.plan.derived import references
+from postline.views.plan.expressions import Call, Expression
+from postline.views.plan.lineage import Path, Paths, substituted
 from postline.views.runtime.buffer import Buffer
+from postline.views.runtime.ordering import Ordering
 from postline.views.runtime.rows import KeyedRows
-from postline.views.staging import Int, when
+from postline.views.runtime.table import Reach
+from postline.views.staging import TRUE, Int, when
 
-DISTANCE = 4  # In events, between the two steps and from the second to the event itself.
+DISTANCE = 4  # In events, between the steps and from the last to the event itself.
+PROBES_MAX = 16  # The processor fetches little more at once.
+_RING = 4 * DISTANCE
+
+
+@dataclass(frozen=True)
+class _Probe:
+    rows: KeyedRows
+    key: tuple[Expression, ...]  # Over the input's record.
+    ordering: Ordering | None = field(default=None, compare=False)  # If the rows are its groups.
 
 
 class Prefetcher:
     def __init__(self, dataflow: Dataflow, source: Input) -> None:
-        self._element, self._ids, self._inbox = source.element, source.ids, source.inbox
-        self._probes = [probe for probe in dict.fromkeys(_probes(dataflow, source)) if self._serves(*probe)]
-        self._hashes = Buffer(dataflow.arena, 8 * DISTANCE * len(self._probes))
-
-    def _serves(self, rows: KeyedRows, columns: tuple[int | None, ...]) -> bool:
-        types = [None if column is None else self._element.columns[column].type for column in columns]
-        return bool(columns) and types == [rows.layout.columns[column].type for column in rows.key]
+        self._ids, self._inbox = source.ids, source.inbox
+        self._site = Site(dataflow.workspace, source.element.title, lenient=True, again=TRUE)
+        self._probes = [*dict.fromkeys(_probes(dataflow, source))][:PROBES_MAX]
+        self._hashes = Buffer(dataflow.arena, 8 * _RING * len(self._probes))
 
     def look_ahead(self, index: Int) -> None:
-        if not self._probes:
-            return
-        with when(index + 2 * DISTANCE < self._inbox.end.value, likely=True):
-            record = self._inbox.at(index + 2 * DISTANCE)
-            hashes = self._hashes.span.item(index & (DISTANCE - 1), 8 * len(self._probes))
-            for number, (rows, columns) in enumerate(self._probes):
-                if rows is not self._ids:  # Most ids are new, and have no row.
-                    rows.prefetch(rows.index.guess(hashes.get(number)))
-                hashes.set(number, hashed := rows.hash([record.get(n) for n in columns if n is not None]))
-                rows.index.prefetch(hashed)
+        with when(index + 3 * DISTANCE < self._inbox.end.value, likely=True):
+            for number, probe in enumerate(self._probes):
+                with when(probe.rows.count.value > 2 * probe.rows.arena.capacity):  # Fewer stay in the cache.
+                    self._advance(probe, number, index)
+
+    def _advance(self, probe: _Probe, number: int, index: Int) -> None:
+        rows, hashes = probe.rows, self._hashes.span.item(number, 8 * _RING)
+        evaluate = Evaluator(self._site, self._inbox.at(index + 3 * DISTANCE).in_place())
+        hashed = rows.hash([evaluate(value).canonical() for value in probe.key])
+        hashes.set(index & _RING - 1, hashed)
+        rows.index.prefetch(hashed)
+        if rows is not self._ids:  # Most ids are new, and have no row.
+            rows.prefetch(rows.index.guess(hashes.get(index - DISTANCE & _RING - 1)))
+        if probe.ordering:
+            probe.ordering.prefetch(rows.index.guess(hashes.get(index - 2 * DISTANCE & _RING - 1)))
 
 
-def _probes(dataflow: Dataflow, source: Input) -> Iterator[tuple[KeyedRows, tuple[int | None, ...]]]:
-    start, paths = source.element, Paths(dataflow.program, source.element)
-    if start.is_window:
-        yield dataflow.windows[start.name].table, start.key
+def _probes(dataflow: Dataflow, source: Input) -> Iterator[_Probe]:
     if source.ids:
-        yield source.ids, start.key
+        yield _Probe(source.ids, tuple(references(source.element)[column] for column in source.element.key))
+    for (table, values), path in _reaches(dataflow, source):
+        known = {
+            column: value
+            for column, given in values.items()
+            if (value := substituted(given, path)) and _is_cheap(value)
+            if value.type == table.layout.columns[column].type
+        }
+        for rows, key, ordering in (
+            (table, table.key, None),
+            *((each.groups, each.group_key, each) for each in table.orderings.values()),
+        ):
+            if key and all(column in known for column in key):
+                yield _Probe(rows, tuple(known[column] for column in key), ordering)
+
+
+def _reaches(dataflow: Dataflow, source: Input) -> Iterator[tuple[Reach, Path]]:
+    paths = Paths(dataflow.program, source.element)
     for pipe in dataflow.pipes:
-        for step in (step for step in pipe.lookups if step.by_whole_key):
-            values = dict(step.lookup.keys)
-            for path in paths.to(pipe.select.source):
-                yield step.window.table, tuple(copied(values[column], path) for column in step.window.element.key)
-    for window in dataflow.windows.values():
-        if grouping := window.element.grouping:
-            for path in paths.through_selects(window.element):
-                yield window.table, tuple(copied(key, path) for key in grouping.keys)
+        yield from ((reach, path) for path in paths.to(pipe.select.source) for reach in pipe.reaches)
+    for name, node in dataflow.nodes.items():
+        if node.window:
+            yield from ((reach, path) for path in paths.into(name) for reach in node.window.reaches())
+        if node.join:
+            for side, reaches in node.join.reaches():
+                yield from ((reach, path) for path in paths.to(side) for reach in reaches)
+
+
+def _is_cheap(value: Expression) -> bool:
+    """Work on text takes as long as a miss of the cache, and may need room."""
+    if not isinstance(value, Call):
+        return True
+    return not value.type.is_bytes and all(not each.type.is_bytes and _is_cheap(each) for each in value.arguments)

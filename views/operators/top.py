@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 from postline.views.functions.evaluator import Evaluator
 from postline.views.functions.site import Site
 from postline.views.operators.window import Window, state_unless
+from postline.views.plan.derived import references
 from postline.views.plan.program import Element, Top
 from postline.views.plan.types import BIGINT, Column
 from postline.views.runtime.datum import Datum, Row, joined
 from postline.views.runtime.layout import Record
 from postline.views.runtime.ordering import Sort
 from postline.views.runtime.rows import VACANT
+from postline.views.runtime.table import Reach
 from postline.views.staging import FALSE, TRUE, Block, Bool, Int, Var, select, when
 
 _OUTSIDE, _UNPLACED = 0, -1
@@ -29,6 +31,9 @@ class TopWindow(Window):
         leading = [Column(f"_sort{n}", value.type, value.nullable) for n, value in enumerate(self._values)]
         key = [*range(len(leading)), *(len(leading) + column for column in self.element.key)]
         return [*leading, *self.element.columns[:-1], Column("_place", BIGINT, nullable=False)], key
+
+    def reaches(self) -> list[Reach]:
+        return [(self.table, dict(enumerate([*self._values, *references(self.element)])))]
 
     def show(self, record: Record, showing: Block, again: Bool = TRUE) -> Row:
         showing.leave(record.get(-1).number <= _OUTSIDE)

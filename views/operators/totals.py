@@ -10,7 +10,7 @@ from postline.views.plan.selects import Aggregate, AggregateFunction
 from postline.views.plan.types import BIGINT, Column, Type
 from postline.views.runtime.datum import Datum, Row
 from postline.views.runtime.layout import Layout, Record
-from postline.views.runtime.table import Table
+from postline.views.runtime.table import Reach, Table
 from postline.views.staging import FALSE, Bool, Span
 
 _TALLIES = (AggregateFunction.SUM, AggregateFunction.COUNT)
@@ -24,11 +24,12 @@ class Totals:
         self.columns = [Column(f"key{n}", key.type, key.nullable) for n, key in enumerate(keys)]
         self.key = range(len(keys))
         self._rows = self._add_column(BIGINT, False)
+        self._ranked_bags: dict[Hashable, Bag] = {}
         self._accumulators: dict[Hashable, Accumulator] = {}
         for aggregate in sorted(aggregates, key=lambda each: each.function is AggregateFunction.COUNT):
             if aggregate.argument and _identity(aggregate) not in self._accumulators:  # A SUM counts too.
                 self._accumulators[_identity(aggregate)] = self._accumulator(aggregate, aggregate.argument)
-        self.bags: list[Table] = [each.bag for each in self._accumulators.values() if each.bag]
+        self.bags = [each.bag for each in self._accumulators.values() if each.bag]
 
     @property
     def need_finishing(self) -> bool:
@@ -49,7 +50,14 @@ class Totals:
             return tally
         if aggregate.function is AggregateFunction.LAG:
             return Lag(add, aggregate, argument, self._rows)
-        return Ranked(add, aggregate, argument, arena, key) if self._retractable else Best(add, aggregate, argument)
+        if self._retractable:
+            return Ranked(add, aggregate, argument, arena, key, self._ranked_bags)
+        return Best(add, aggregate, argument)
+
+    def reaches(self, table: Table) -> list[Reach]:
+        """Those of `fold`, where `table` holds the groups."""
+        bags = ((bag, dict(enumerate([*self._keys, *bag.values]))) for bag in self.bags)
+        return [(table, dict(enumerate(self._keys))), *bags]
 
     def scratch(self) -> Record:
         """An empty group that lasts as long as the compiled function."""

@@ -9,13 +9,14 @@ from postline.views.functions.reason import Reason, listing
 from postline.views.functions.site import Site
 from postline.views.operators.ageing import AGE_COLUMNS, Ageing
 from postline.views.operators.clocks import Clock, time_of
+from postline.views.plan.derived import references
 from postline.views.plan.program import Element
 from postline.views.plan.types import Column
 from postline.views.runtime.datum import DatumVar, Row, same_rows
 from postline.views.runtime.layout import Record
 from postline.views.runtime.rows import LIVE, VACANT, is_live
 from postline.views.runtime.schedule import END_OF_TIME
-from postline.views.runtime.table import Table
+from postline.views.runtime.table import Reach, Table
 from postline.views.staging import FALSE, TRUE, Block, Bool, Int, Span, Var, block, select, when
 
 
@@ -55,6 +56,11 @@ class Window:
     def stored_index(self, column: int) -> int:
         """Where the table keeps a column of the key."""
         return self.table.key[self.element.key.index(column)]
+
+    def reaches(self) -> list[Reach]:
+        """Those of a row that it takes."""
+        row = references(self.element)
+        return [(self.table, {column: row[column] for column in self.element.key})]
 
     def show(self, record: Record, showing: Block, again: Bool = TRUE) -> Row:
         """The row that readers see of a live record. Leaves the block if there is none."""

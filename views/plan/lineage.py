@@ -1,15 +1,17 @@
 """Where values come from and what an input reaches, worked out from the plan alone."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
-from postline.views.plan.expressions import ColumnRef, Expression, columns_read
+from postline.views.plan.derived import references
+from postline.views.plan.expressions import Call, ColumnRef, Expression, columns_read
 from postline.views.plan.program import Element, Program
 from postline.views.plan.selects import Allocate, Lookup, Running, Select, Unnest, flattened
 
-Copies = tuple[int | None, ...]
-"""For each column of an element, the column of an input that it repeats unchanged, if any."""
+Path = tuple[Expression | None, ...]
+"""For the leading columns of a row, how each follows from an input's record, if it does."""
 
-_PATHS_MAX = 4
+_PATHS_MAX, _EXPRESSION_SIZE_MAX = 4, 12
 
 
 def selects_into(program: Program, element: Element) -> list[Select]:
@@ -76,28 +78,53 @@ def timed_elements(program: Program) -> set[str]:
     return timed
 
 
-def copied(expression: Expression, copies: Copies) -> int | None:
-    return copies[expression.index] if isinstance(expression, ColumnRef) and expression.index < len(copies) else None
+def substituted(expression: Expression, path: Path) -> Expression | None:
+    """The same value, computed from the input's record, unless it needs more than that or is too long to pay."""
+    if isinstance(expression, ColumnRef):
+        return path[expression.index] if expression.index < len(path) else None
+    if not isinstance(expression, Call):
+        return expression
+    arguments = tuple(filter(None, (substituted(argument, path) for argument in expression.arguments)))
+    call = replace(expression, arguments=arguments)
+    return call if len(arguments) == len(expression.arguments) and _size(call) <= _EXPRESSION_SIZE_MAX else None
+
+
+def _size(expression: Expression) -> int:
+    return 1 + sum(map(_size, expression.arguments)) if isinstance(expression, Call) else 1
 
 
 class Paths:
-    """A few of the ways in which an input's columns arrive, unchanged, at each stream."""
+    """A few of the ways in which an input's record arrives at each element."""
 
     def __init__(self, program: Program, start: Element) -> None:
-        self._program = program
-        self._known: dict[str, list[Copies]] = {start.name: [tuple(range(len(start.columns)))]}
+        self._program, self._start = program, start
+        self._known: dict[str, list[Path]] = {start.name: [references(start)]}
 
-    def to(self, name: str) -> list[Copies]:
+    def to(self, name: str) -> list[Path]:
+        """The rows that an element gives."""
         if name not in self._known:
             element, self._known[name] = self._program[name], []  # Which ends a loop of rules.
-            self._known[name] = [] if element.is_window else self.through_selects(element)
+            paths = [] if element.is_ancestry else self.into(name)
+            if grouping := element.grouping:
+                paths = [_through(grouping.columns, _through(grouping.keys, path)) for path in paths]
+            self._known[name] = paths
         return self._known[name]
 
-    def through_selects(self, element: Element) -> list[Copies]:
-        """As far as the element's selects, before any grouping."""
+    def into(self, name: str) -> list[Path]:
+        """The rows that it takes, before any grouping."""
+        element = self._program[name]
+        if element is self._start:
+            return self._known[name]
         selects = selects_into(self._program, element)
-        paths = (tuple(copied(c, path) for c in each.columns) for each in selects for path in self.to(each.source))
+        paths = [_through(each.columns, path) for each in selects for path in self.to(each.source)]
+        if join := element.join:
+            width = len(self._program[join.left].columns)
+            paths += [*self.to(join.left), *((None,) * width + path for path in self.to(join.right))]
         return list(dict.fromkeys(paths))[:_PATHS_MAX]
+
+
+def _through(columns: Iterable[Expression], path: Path) -> Path:
+    return tuple(substituted(column, path) for column in columns)
 
 
 def _inputs_of(lookup: Lookup) -> Iterator[Expression]:

@@ -11,6 +11,7 @@ from postline.views.runtime.text import Text
 from postline.views.staging import FALSE, TRUE, Bool, Float, Int, Var, all_of, select
 
 QUOTIENT_BITS = 256
+RANK_MIN = -(2**63)
 
 
 def word_bits(kind: Type) -> tuple[int, ...]:
@@ -91,6 +92,14 @@ class Datum:
         if self.type.kind is Kind.DOUBLE:
             return (other.double < self.double).as_int() - (self.double < other.double).as_int()
         return (other.number < self.number).as_int() - (self.number < other.number).as_int()
+
+    def rank(self) -> Int:
+        """A word that never falls as the value rises. Values of one rank must be compared in full."""
+        if self.type == TEXT:
+            return self.text.leading_bytes().swapped() ^ RANK_MIN
+        if self.type.kind is Kind.DOUBLE:
+            return select(self.number < 0, self.number ^ ~RANK_MIN, self.number)
+        return self.number.max(RANK_MIN).min(~RANK_MIN).signed(64) if self.number.bits > 64 else self.number
 
 
 Row = Sequence[Datum]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from postline.views.runtime.datum import Datum, Row
+from postline.views.runtime.datum import RANK_MIN, Datum, Row
 from postline.views.runtime.layout import Record
 from postline.views.runtime.ordered_index import Cursor, OrderedIndex
 from postline.views.runtime.rows import KeyedRows, is_live
@@ -37,12 +37,20 @@ def precedes(left: Row, right: Row, sorts: Sequence[Sort]) -> Bool:
 
 class Ordering:
     def __init__(self, rows: KeyedRows, group_key: Sequence[int], sorts: Sequence[Sort]) -> None:
-        self._rows, self._group_key = rows, group_key
+        self._rows, self.group_key = rows, group_key
         decided = {*group_key, *(sort.column for sort in sorts)}
         self._sorts = [*sorts, *(Sort(column) for column in rows.key if column not in decided)]
         columns = [rows.layout.columns[index] for index in group_key]
         self.groups = KeyedRows(rows.arena, columns, range(len(columns)), root=32, last=32, first=32)
-        self._index = OrderedIndex(rows.arena, lambda a, b: self._precedes(a, b) != 0)
+        self._index = OrderedIndex(rows.arena, lambda a, b: self._precedes(a, b) != 0, self._rank)
+
+    def _rank(self, row: Int) -> Int:
+        if not self._sorts:
+            return Int.of(0)
+        column, descending, nulls_first = self._sorts[0]
+        value = self._rows.at(row).get(column)
+        null_rank = Int.of(RANK_MIN if nulls_first else ~RANK_MIN)
+        return select(value.null, null_rank, ~value.rank() if descending else value.rank())
 
     @routine
     def _precedes(self, a: Int, b: Int) -> Int:
@@ -51,14 +59,14 @@ class Ordering:
     def group(self, key: Row) -> Record:
         return self.groups.at(self.groups.find(key))
 
-    def cursor(self, key: Row, *, unless: Bool = FALSE) -> Cursor:
+    def cursor(self, key: Row, *, unless: Bool = FALSE, backwards: bool = False) -> Cursor:
         """Over a group's rows, vacant ones included. No row may be added to the table meanwhile."""
-        return Cursor(self._index, select(unless, Int.of(0), self.group(key)["root"]))
+        return Cursor(self._index, select(unless, Int.of(0), self.group(key)["root"]), backwards=backwards)
 
     @contextmanager
-    def each_live(self, key: Row) -> Iterator[tuple[Int, Callable[[Bool], None]]]:
+    def each_live(self, key: Row, *, backwards: bool = False) -> Iterator[tuple[Int, Callable[[Bool], None]]]:
         """Each row, and a way to stop."""
-        cursor = self.cursor(key)
+        cursor = self.cursor(key, backwards=backwards)
         with loop() as scanning:
             scanning.leave((row := cursor.next()) == 0)
             scanning.repeat(~is_live(self._rows.at(row)))
@@ -78,9 +86,17 @@ class Ordering:
             return self._index.split(root, lambda node: self._index.precedes(node, row))[0]
         return self._index.split(root, lambda node: ~self._index.precedes(row, node))[1]
 
+    def prefetch(self, group: Int) -> None:
+        self._index.prefetch(root := self.groups.at(group)["root"])
+        self._rows.prefetch(root)
+
+    @property
+    def size_bytes(self) -> int:
+        return self._index.size_bytes(self._rows.top.held) + self.groups.size_bytes
+
     def _group_key_of(self, row: Int) -> list[Datum]:
         record = self._rows.at(row)
-        return [record.get(index) for index in self._group_key]
+        return [record.get(index) for index in self.group_key]
 
     def reserve(self, values: Row) -> None:
         self.groups.reserve(values)

@@ -18,7 +18,7 @@ class Schedule:
         """`due_of` gives a row's time, NULL for never, and a positive number of its own that settles ties."""
         self._rows, self._due_of = rows, due_of
         self._filed = Buffer(rows.arena, 16 * rows.arena.capacity)  # For each row those two numbers, or zeros.
-        self._index = OrderedIndex(rows.arena, self._precedes)
+        self._index = OrderedIndex(rows.arena, self._precedes, lambda row: self._entry(row).get(1))
         self._root, self.first, self.due = rows.arena.cell(), rows.arena.cell(), rows.arena.cell(END_OF_TIME)
         self.count = rows.arena.cell()
 

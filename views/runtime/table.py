@@ -5,9 +5,10 @@ check, and the undo. A row that is vacated keeps its number and its key until th
 is little more than copying the images back.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
+from postline.views.plan.expressions import Expression
 from postline.views.plan.types import Column
 from postline.views.runtime.buffer import Arena, Buffer
 from postline.views.runtime.datum import Row
@@ -18,6 +19,9 @@ from postline.views.runtime.rows import VACANT
 from postline.views.runtime.schedule import ScheduledRows
 from postline.views.runtime.spool import Spool
 from postline.views.staging import Int, Var, block, count, routine, when
+
+Reach = tuple["Table", Mapping[int, Expression]]
+"""A table that a row will visit, and how some columns of its key follow from that row."""
 
 
 class Table(ScheduledRows):
@@ -139,4 +143,4 @@ class Table(ScheduledRows):
 
     @property
     def size_bytes(self) -> int:
-        return super().size_bytes + sum(8 * self.top.held + o.groups.size_bytes for o in self.orderings.values())
+        return super().size_bytes + sum(ordering.size_bytes for ordering in self.orderings.values())

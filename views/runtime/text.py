@@ -69,6 +69,13 @@ class Text:
         self.store_inline(inline)
         return Span(select(self.is_long, self.long_bytes.address, inline.address), self.length)
 
+    def leading_bytes(self) -> Int:
+        """The first eight, padded with zeros."""
+        word = Var(self.head >> 32 | self.tail << 32)
+        with when(self.is_long):
+            word.value = self.long_bytes.load(0)
+        return word.value
+
     def equals(self, other: Text) -> Bool:
         alike = self.head == other.head
         equal = Var(alike & (self.tail == other.tail))

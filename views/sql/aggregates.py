@@ -70,7 +70,7 @@ class Aggregates:
 
     def least(self, use: Use, *, descending: bool = False) -> Expression:
         """The first argument, in the row where the last is least, of those in which neither is NULL."""
-        order = (SortKey(settle(use.arguments[-1]), descending),)
+        order = (SortKey(settle(use.arguments[-1]), descending, nulls_first=descending),)  # MAX mirrors MIN.
         return self.first(replace(use, order=order, condition=_where(use.condition, *use.arguments)))
 
     def greatest(self, use: Use) -> Expression:

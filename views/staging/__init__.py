@@ -14,7 +14,7 @@ code, on values such as Int and Bool. Memory is reached only through a Span, who
 
 from postline.views.staging.control import Block, Var, block, count, either, ensure, give, loop, when
 from postline.views.staging.memory import ARGUMENT_BYTES, Address, Arguments, Packed, Span
-from postline.views.staging.module import Cell, Cells, Kernel, routine, shared
+from postline.views.staging.module import Cell, Cells, Kernel, compile_quickly, routine, shared
 from postline.views.staging.values import FALSE, TRUE, Bool, Float, Int, Value, all_of, any_of, select
 
 __all__ = [
@@ -37,6 +37,7 @@ __all__ = [
     "all_of",
     "any_of",
     "block",
+    "compile_quickly",
     "count",
     "either",
     "ensure",

@@ -26,6 +26,7 @@ P = ParamSpec("P")
 Body = Callable[[Arguments], Int | None]
 
 _compiling = threading.RLock()
+_is_optimising = True
 _numbers = itertools.count()
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)  # Releases the GIL.
 
@@ -36,6 +37,12 @@ def _host() -> tuple[Any, str, str]:
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(binding.get_process_triple())
     return target, binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+
+
+def compile_quickly() -> None:
+    """From now on, in this process. Compiling takes a third of the time, and the code runs several times slower."""
+    global _is_optimising
+    _is_optimising = False
 
 
 def _optimise(code: binding.ModuleRef, machine: binding.TargetMachine) -> None:
@@ -85,11 +92,12 @@ class Module:
     def compile(self) -> None:
         with _compiling:
             target, cpu, features = _host()
-            machine = target.create_target_machine(cpu=cpu, features=features, opt=2, jit=True)
+            machine = target.create_target_machine(cpu=cpu, features=features, opt=2 * _is_optimising, jit=True)
             target_lines = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
             code = binding.parse_assembly(target_lines + self.text())
             code.verify()
-            _optimise(code, machine)
+            if _is_optimising:
+                _optimise(code, machine)
             self._engine = binding.create_mcjit_compiler(code, machine)
             self._engine.finalize_object()
         self.globals, self.routines = {}, {}

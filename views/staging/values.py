@@ -237,6 +237,10 @@ class Int(Value):
     def ones(self) -> Int:
         return self.at(call(f"llvm.ctpop.{self.type}", self.type, self))
 
+    def swapped(self) -> Int:
+        """With its bytes in the reverse order."""
+        return self.at(call(f"llvm.bswap.{self.type}", self.type, self))
+
     def as_float(self) -> Float:
         """The nearest. On ARM64 LLVM converts nothing wider than a word, so a wide number is cut to one and scaled."""
         if self.bits <= 64:
