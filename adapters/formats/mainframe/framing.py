@@ -1,0 +1,94 @@
+"""Cuts bytes into records: of one length, at line ends, or by the descriptor word (RDW) that each starts with."""
+
+import codecs
+from functools import partial
+from typing import Literal
+
+import pyarrow as pa
+
+from postline.adapters.arrivals import Messages
+from postline.adapters.formats.peek import PEEK_BYTES, peek
+from postline.views.staging import Arguments, Int, Kernel, Span, Var, count, loop, select, when
+
+Framing = Literal["fixed", "lines", "rdw"]
+DESCRIPTOR_BYTES = 4
+
+_RETURN, _END_OF_FILE = 0x0D, 0x1A  # The first is the same in EBCDIC. DOS programs write the second.
+_LINE_ENDS = {False: b"\n", True: b"\x15\x25"}
+
+
+def described_length(record: Span) -> Int:
+    """What the descriptor word says, itself included, or -1 if these bytes do not start with one."""
+    word = peek(record, Int.of(0)).load(0, 32).unsigned(64)
+    length = (word & 0xFF) << 8 | word >> 8 & 0xFF
+    return select((word >> 16 == 0) & (length >= DESCRIPTOR_BYTES), length, Int.of(-1))
+
+
+def bounds(numbers: pa.Array) -> pa.Buffer | None:
+    return numbers.buffers()[1].slice(8 * numbers.offset) if len(numbers) else None
+
+
+class Cutter:
+    def __init__(self, framing: Framing, record_bytes: int, *, is_ebcdic: bool) -> None:
+        self._record_bytes = record_bytes
+        self.kernel = _KERNELS[framing, is_ebcdic and framing == "lines"]
+
+    def cut(self, payloads: Messages, *, is_whole: bool) -> tuple[Messages, pa.Array, int]:
+        """The records, the payload of each, and where the last ends, with its line end.
+
+        If the payloads are whole, what is left over at the end of one is a record too, which decoding will judge.
+        """
+        given = payloads.data, len(payloads), bounds(payloads.starts), bounds(payloads.ends), self._record_bytes
+        capacity, reached = payloads.data.size // max(self._record_bytes, 16) + len(payloads), pa.allocate_buffer(8)
+        while True:
+            columns = [pa.allocate_buffer(8 * capacity) for _ in range(3)]
+            found = self.kernel(*given, is_whole, *columns, reached)
+            if found <= capacity:
+                starts, ends, origins = (pa.Array.from_buffers(pa.int64(), found, [None, each]) for each in columns)
+                return Messages(payloads.data, starts, ends), origins, memoryview(reached).cast("q")[0]
+            capacity = found
+
+
+def _cut(framing: Framing, is_ebcdic: bool, arguments: Arguments) -> Int:
+    """Returns how many records there are, even if it had no room for them all."""
+    data, payloads, firsts, lasts = arguments.span(), arguments.integer(), arguments.span(), arguments.span()
+    record_bytes, is_whole = arguments.integer(), arguments.integer() != 0
+    starts, ends, origins, reached = (arguments.span() for _ in range(4))
+    found, at = Var(Int.of(0)), Var(Int.of(0))
+    with count(payloads) as payload:
+        at.value = firsts.get(payload)
+        with loop() as records:
+            rest = data.part(at.value, lasts.get(payload) - at.value)
+            records.leave(rest.length == 0)
+            if framing == "lines":
+                start, end, length = _line(rest, is_ebcdic)
+            else:
+                length = record_bytes if framing == "fixed" else described_length(rest)
+                length = select(length < 0, rest.length + 1, length)
+                start, end = Int.of(0), length.min(rest.length)
+            records.leave((length > rest.length) & ~is_whole)
+            with when(start < end):
+                with when(starts.holds(8 * found.value, 8)):
+                    for column, number in ((starts, at.value + start), (ends, at.value + end), (origins, payload)):
+                        column.set(found.value, number)
+                found.value += 1
+            at.value += length.min(rest.length)
+    reached.set(0, at.value)
+    return found.value
+
+
+def _line(rest: Span, is_ebcdic: bool) -> tuple[Int, Int, Int]:
+    """Where its record starts and ends, and its length with a line end, whether or not it has one."""
+    at = Var(Int.of(0))
+    with loop() as search:
+        breaks = peek(rest, at.value).matches(0, PEEK_BYTES, any_of=_LINE_ENDS[is_ebcdic])
+        at.value += breaks.trailing_zeros()
+        search.leave((breaks != 0) | (at.value >= rest.length))
+    stop = at.value.min(rest.length)
+    last = rest.byte((stop - 1).max(0))
+    is_marked = peek(rest, Int.of(0)).load(0) & 0xFFFFFF == int.from_bytes(codecs.BOM_UTF8, "little")
+    return is_marked.as_int() * 3, stop - ((last == _RETURN) | (last == _END_OF_FILE)).as_int(), stop + 1
+
+
+_KINDS: list[tuple[Framing, bool]] = [("fixed", False), ("rdw", False), ("lines", False), ("lines", True)]
+_KERNELS = {kind: Kernel(partial(_cut, *kind)) for kind in _KINDS}
