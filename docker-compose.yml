@@ -1,4 +1,4 @@
-# The bank example on one machine. Nothing here asks for a password, so every port is published on loopback only.
+# The bank example on one machine. Only Postline asks for a token, so every port is published on loopback only.
 name: postline
 
 services:
@@ -6,23 +6,32 @@ services:
     build:
       context: .
       dockerfile: deploy/Dockerfile
-    command: [run, /program, --data, /data, --listen, "127.0.0.1:8420", --metrics-listen, "0.0.0.0:9420"]
+    command: [run, /program, --data, /data, --listen, "0.0.0.0:8420"]
     environment:
       KAFKA_BROKERS: kafka:19092
       REDIS_URL: redis://redis:6379
-    ports: ["127.0.0.1:9420:9420"]
+      POSTLINE_READ_TOKEN_FILE: /tokens/read
+    ports: ["127.0.0.1:8420:8420"]
     volumes:
       - ./examples/bank:/program:ro
       - postline:/data
+      - tokens:/tokens:ro
     depends_on:
+      tokens: {condition: service_completed_successfully}
       topics: {condition: service_completed_successfully}
       redis: {condition: service_healthy}
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:9420/readyz')"]
+      test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8420/readyz')"]
       interval: 10s
       start_period: 2m
     stop_grace_period: 1m  # A clean stop writes a snapshot.
     restart: unless-stopped
+
+  # Makes the read token once. Only the services that mount the volume can see it.
+  tokens:
+    image: python:3.11-slim
+    command: [sh, -ec, "test -s /tokens/read || python -c 'import secrets; print(secrets.token_hex())' > /tokens/read"]
+    volumes: ["tokens:/tokens"]
 
   kafka:
     image: &kafka apache/kafka:4.4.0
@@ -90,6 +99,9 @@ services:
     volumes:
       - ./deploy/prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
+      - tokens:/tokens:ro
+    depends_on:
+      tokens: {condition: service_completed_successfully}
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
       interval: 10s
@@ -118,6 +130,7 @@ services:
 
 volumes:
   postline:
+  tokens:
   kafka:
   redis:
   mosquitto:

@@ -39,6 +39,7 @@ def _of_log(service: Service, status: Status) -> Iterator[Metric]:
     for name, meaning, value in [
         ("commits_total", "The number of the last durable commit.", status.commit),
         ("log_written_bytes_total", "Bytes added to the log since the start.", service.loop.written_bytes),
+        ("subscribers", "Open subscriptions.", status.subscribers),
         ("snapshot_commit", "The commit of the latest snapshot.", status.snapshot_commit),
         ("snapshot_failures_total", "Snapshots that could not be written.", service.snapshotter.failures),
     ]:

@@ -1,4 +1,4 @@
-"""The daemon as a process: its threads, its listeners, and the order in which it starts and stops."""
+"""The daemon as a process: its threads, its listener, and the order in which it starts and stops."""
 
 import asyncio
 import gc
@@ -11,9 +11,8 @@ from functools import partial
 from pathlib import Path
 
 from postline.daemon.configuration import Configuration
-from postline.daemon.http.address import Address
 from postline.daemon.http.api import Api
-from postline.daemon.http.server import listening
+from postline.daemon.http.server import Listener, listening
 from postline.daemon.service import Service, new_books
 from postline.daemon.storage.folder import open_folder
 from postline.daemon.storage.recovery import recover
@@ -26,8 +25,7 @@ _logger = logging.getLogger(__name__)
 async def serve(
     configuration: Configuration,
     data: Path,
-    address: Address,
-    metrics_address: Address | None,
+    listener: Listener,
     stop: asyncio.Event,
     on_ready: Callable[[str], None],
 ) -> None:
@@ -38,10 +36,8 @@ async def serve(
         folder = stack.enter_context(open_folder(data, program))
         executors = stack.enter_context(threads())
         api = Api(program, executors.background, configuration.show_local)
-        url = await stack.enter_async_context(listening(api.routes(), address, is_local=True))
-        if metrics_address is not None:
-            metrics_url = await stack.enter_async_context(listening(api.probes(), metrics_address, is_local=False))
-            _logger.info("Metrics are at %s/metrics", metrics_url)
+        proof_route = stack.enter_context(listener.gate.own_token(data))
+        url = await stack.enter_async_context(listening([*api.routes(), proof_route], listener))
         books = await run_on(executors.engine, partial(new_books, program, adapters, configuration.show_local))
         recovery = await run_on(executors.engine, partial(recover, folder, books, stop.is_set))
         if recovery is None or stop.is_set():

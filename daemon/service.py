@@ -15,6 +15,7 @@ from postline.daemon.local_books import LocalBooks
 from postline.daemon.snapshotting import Snapshotter
 from postline.daemon.storage.folder import DataFolder
 from postline.daemon.storage.recovery import Recovery
+from postline.daemon.subscriptions import Subscriptions, watches_of
 from postline.daemon.surroundings import Clock, Executors
 from postline.daemon.timekeeping import Timekeeper
 from postline.views.engine import Engine
@@ -26,8 +27,8 @@ _logger = logging.getLogger(__name__)
 
 
 def new_books(program: Program, adapters: Mapping[str, Adapter], show_local: bool = False) -> Books:
-    """Compile an engine that watches the windows of each sink."""
-    watches = [
+    """Compile an engine that watches the windows of each sink, and all of them for subscribers."""
+    watches = watches_of(program) + [
         (name, output)
         for name, adapter in adapters.items()
         for output in (adapter.sink.outputs if adapter.sink else ())
@@ -58,7 +59,8 @@ class Service:
             for name, adapter in adapters.items()
             if adapter.sink is not None
         ]
-        self.loop.followers += self.deliveries
+        self.subscriptions = Subscriptions(self.loop, recovery.snapshot_commit)
+        self.loop.followers += [*self.deliveries, self.subscriptions]
         self.snapshotter = Snapshotter(self.loop, folder.snapshots, recovery, self.deliveries)
         self.is_stopping = False
 
@@ -83,7 +85,7 @@ class Service:
                 if self.timekeeper:
                     await self.timekeeper.flush()
                 await self.loop.drain()
-                await self._flush()
+                await asyncio.gather(self._flush(), self.subscriptions.finish())
                 self.snapshotter.finish()
                 await _end(delivering)
                 await snapshotting

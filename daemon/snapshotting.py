@@ -1,5 +1,6 @@
-"""When to take a snapshot: once the log since the last one outweighs the state several times, and at a clean stop."""
+"""When to take a snapshot: on demand, at a clean stop, and once the log since the last far outweighs the state."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
 from functools import partial
@@ -25,16 +26,21 @@ class Snapshotter:
         self._state_bytes = recovery.snapshot_bytes
         self._weight_before = -_weight(recovery.replayed_bytes, recovery.replayed_entries)
         self._is_finishing = False
+        self._taking = asyncio.Lock()
 
     async def run(self) -> None:
         """Take snapshots as they fall due. After `finish`, take a last one and return."""
         while True:
             await self._loop.changed.until(lambda: self._is_finishing or self._is_due())
             is_last = self._is_finishing
-            if self._loop.durable > self.commit:
-                await self._take()
+            await self.take()
             if is_last:
                 return
+
+    async def take(self) -> OSError | None:
+        """See to it that there is a snapshot of the last durable commit, or give the reason why there is none."""
+        async with self._taking:
+            return await self._take() if self._loop.durable > self.commit else None
 
     def finish(self) -> None:
         self._is_finishing = True
@@ -45,7 +51,7 @@ class Snapshotter:
         patience = BACKLOG_PATIENCE if self._loop.has_backlog else 1
         return since >= patience * max(LOG_BYTES_MIN, LOG_TO_STATE * self._state_bytes)
 
-    async def _take(self) -> None:
+    async def _take(self) -> OSError | None:
         commit, (progress, tables) = await self._loop.read(lambda books: (self._loop.progress(), books.snapshot()))
         self._weight_before = _weight(self._loop.written_bytes, self._loop.written_entries)
         for delivery in self._deliveries:
@@ -56,8 +62,9 @@ class Snapshotter:
         except OSError as error:
             self.failures += 1
             _logger.error("A snapshot failed, which loses nothing but makes the next start slower: %s", error)
-        else:
-            self.commit = commit
+            return error
+        self.commit = commit
+        return None
 
 
 def _weight(log_bytes: int, entries: int) -> int:

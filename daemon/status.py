@@ -60,6 +60,7 @@ class Status(Struct):
     windows: dict[str, WindowStatus]
     sources: dict[str, SourceStatus]
     sinks: dict[str, SinkStatus]
+    subscribers: int
 
 
 async def status_of(service: Service) -> Status:
@@ -86,6 +87,7 @@ async def status_of(service: Service) -> Status:
         windows={name: WindowStatus(*size) for name, size in sizes.items()},
         sources={feed.name: _source(feed) for feed in service.intake.feeds},
         sinks={delivery.name: _sink(delivery, service.loop.durable) for delivery in service.deliveries},
+        subscribers=service.subscriptions.count,
     )
 
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 import redis
@@ -34,18 +34,20 @@ class Container(Server):
 
     def __init__(self, folder, kafka, redis_server):
         super().__init__(folder)
-        self.service, (api, self.port) = SERVICES["postline"], free_ports(2)
+        self.service, (self.port,) = SERVICES["postline"], free_ports(1)
         mounts = (volume.split(":")[:2] for volume in self.service["volumes"])
         self.swaps = {inside: ROOT / source if source[0] == "." else self.folder / source for source, inside in mounts}
         self.swaps |= {f"{host}:{METRICS_PORT}": f"127.0.0.1:{self.port}" for host in ["0.0.0.0", "127.0.0.1"]}
-        self.swaps |= {"127.0.0.1:8420": f"127.0.0.1:{api}"}
         self.swaps |= {"kafka:19092": kafka.address, "redis://redis:6379": redis_server.url}
+        self.swaps["/tokens"].mkdir()
+        path = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
+        subprocess.run(list(map(self.local, SERVICES["tokens"]["command"])), env=path, check=True)
 
     def local(self, word):
         return re.sub("|".join(map(re.escape, self.swaps)), lambda found: str(self.swaps[found[0]]), word)
 
     def command(self):
-        variables = [f"{name}={self.swaps[value]}" for name, value in self.service["environment"].items()]
+        variables = [f"{name}={self.local(value)}" for name, value in self.service["environment"].items()]
         return ["env", *variables, POSTLINE, *map(self.local, self.service["command"])]
 
     def is_healthy(self):
@@ -54,7 +56,9 @@ class Container(Server):
         return subprocess.run(check, env=os.environ | {"no_proxy": "*"}, capture_output=True).returncode == 0
 
     def labels_by_metric(self):
-        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{self.port}/metrics") as reply:
+        token = Path(self.local(PROMETHEUS["scrape_configs"][0]["authorization"]["credentials_file"])).read_text()
+        request = Request(f"http://127.0.0.1:{self.port}/metrics", headers={"Authorization": f"Bearer {token.strip()}"})
+        with build_opener(ProxyHandler({})).open(request) as reply:
             families = list(text_string_to_metric_families(reply.read().decode()))
         labels = defaultdict(set)
         for sample in (sample for family in families for sample in family.samples):

@@ -24,9 +24,11 @@ _COMMANDS = {
     "batch": "run a program over files",
     "post": "post JSON Lines to a running service",
     "view": "show a window's rows",
+    "watch": "follow a window's or a stream's changes",
     "status": "show a running service's counts, sources and sinks",
     "rejects": "list rejected events",
     "parked": "list events that wait for reference data",
+    "snapshot": "have a running service take a snapshot now",
 }
 
 

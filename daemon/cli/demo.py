@@ -1,14 +1,13 @@
 """`postline demo`: a real service on a temporary folder, fed and read over HTTP as any client would."""
 
 import argparse
-import json
 import random
 import shlex
 import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 from functools import partial
@@ -17,8 +16,8 @@ from pathlib import Path
 
 from postline.daemon.cli.stopping import exit_at_once_on_signal, run_until_signal
 from postline.daemon.cli.tables import table
+from postline.daemon.client import Client
 from postline.daemon.http.address import Address
-from postline.daemon.http.client import Client
 
 _PROGRAM = Path(__file__).parent / "programs" / "demo"
 _FEE_RATES = {"bakery": "0.0150", "bookshop": "0.0190", "garage": "0.0120", "florist": "0.0210"}
@@ -39,9 +38,11 @@ def run(arguments: argparse.Namespace) -> int:
     import asyncio
 
     from postline.daemon.configuration import load
+    from postline.daemon.http.access import Gate
+    from postline.daemon.http.server import Listener
     from postline.daemon.process import serve
 
-    configuration = load(_PROGRAM, {})
+    configuration, address = load(_PROGRAM, {}), Address("127.0.0.1", 0)
 
     async def demonstrate(interrupted: asyncio.Event) -> None:
         stop, feeds = asyncio.Event(), []
@@ -51,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
             feeds[0].add_done_callback(lambda _: stop.set())
 
         with tempfile.TemporaryDirectory(prefix="postline-demo-") as data:
-            await serve(configuration, Path(data), Address("127.0.0.1", 0), None, stop, start_feed)
+            await serve(configuration, Path(data), Listener(address, Gate(address, {})), stop, start_feed)
         await asyncio.gather(*feeds)
 
     run_until_signal(demonstrate)
@@ -66,18 +67,18 @@ def _command() -> str:
 
 def _feed(url: str, seconds: float, is_interrupted: Callable[[], bool]) -> None:
     client, payments = Client(url), _payments()
-    client.post("rates", _lines({"currency": currency, "rate": rate} for currency, rate in _RATES.items()))
+    client.post("rates", [{"currency": currency, "rate": rate} for currency, rate in _RATES.items()])
     merchants = {name: {"merchant": name, "fee_rate": rate} for name, rate in _FEE_RATES.items()}
     late = [merchants.pop(_LATE_MERCHANT)]
-    client.post("merchants", _lines(merchants.values()))
+    client.post("merchants", merchants.values())
     with _screen() as (show, pause):
         start, shown_at, is_over = time.monotonic(), -pause, False
         while not is_over:
-            client.post("payments", _lines(islice(payments, _PAYMENTS_PER_TICK)))
+            client.post("payments", islice(payments, _PAYMENTS_PER_TICK))
             elapsed = time.monotonic() - start
             is_over = not elapsed < seconds or is_interrupted()
             if late and elapsed >= seconds / 2:
-                client.post("merchants", _lines([late.pop()]))
+                client.post("merchants", [late.pop()])
             if is_over or elapsed - shown_at >= pause:
                 show(_picture(client))
                 shown_at = elapsed
@@ -92,18 +93,14 @@ def _payments() -> Iterator[dict[str, object]]:
             "id": number,
             "merchant": chance.choice(merchants),
             "currency": chance.choice(currencies),
-            "amount": str(Decimal(cents).scaleb(-2)),
+            "amount": Decimal(cents).scaleb(-2),
         }
         yield from [payment] * (2 if chance.random() < 0.01 else 1)
 
 
-def _lines(records: Iterable[Mapping[str, object]]) -> bytes:
-    return "\n".join(map(json.dumps, records)).encode()
-
-
 def _picture(client: Client) -> str:
-    balances = sorted(map(json.loads, client.lines(["views", "balances"])), key=lambda row: row["account"])
-    rows = [(row["account"], Decimal(row["usd"]), row["lines"]) for row in balances]
+    balances = sorted(client.read("balances"), key=lambda row: row["account"])
+    rows = [(row["account"], row["usd"], row["lines"]) for row in balances]
     rows.append(("total", sum((usd for _, usd, _ in rows), Decimal()), sum(lines for _, _, lines in rows)))
     counts = client.status()["inputs"]["payments"]
     return (

@@ -8,13 +8,15 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
+
+import msgspec
 
 from postline.daemon.cli import remote
 from postline.daemon.cli.tables import printable
+from postline.daemon.client import Client
 from postline.daemon.errors import UserError
 from postline.daemon.http.address import BODY_BYTES_MAX, BODY_LINES_MAX
-from postline.daemon.http.client import Client, Json
 
 _OUTCOMES = ("posted", "duplicate", "parked", "rejected")
 _READ_BYTES = BODY_LINES_MAX  # Even if each byte is a line.
@@ -31,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     for file in files:
         if file != "-" and not Path(file).exists():
             raise UserError(f"There is no file {file}. Nothing was posted.")
-    commit = client.post(arguments.input, b"")["commit"]  # So that a wrong name or URL fails before anything is read.
+    commit = client.post(arguments.input, b"").commit  # So that a wrong name or URL fails before anything is read.
     counts, listed = Counter(dict.fromkeys(_OUTCOMES, 0)), []
     for file in files:
         for reply in _post_file(client, arguments.input, file):
@@ -48,12 +50,12 @@ def run(arguments: argparse.Namespace) -> int:
     return 3 if counts["parked"] or counts["rejected"] else 0
 
 
-def _post_file(client: Client, name: str, file: str) -> Iterator[Json]:
+def _post_file(client: Client, name: str, file: str) -> Iterator[dict[str, Any]]:
     lines_before, label = 0, "stdin" if file == "-" else file
     with nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as stream:
         try:
             for body in _bodies(stream):
-                reply = client.post(name, body)
+                reply = msgspec.to_builtins(client.post(name, body))
                 for outcome in reply["outcomes"]:
                     outcome.update(file=label, line=outcome["line"] + lines_before)
                 yield reply
@@ -77,7 +79,7 @@ def _bodies(stream: IO[bytes]) -> Iterator[bytes]:
         yield bytes(pending)
 
 
-def _print_troubles(outcomes: list[Json]) -> None:
+def _print_troubles(outcomes: list[dict[str, Any]]) -> None:
     for each in outcomes:
         if each["outcome"] != "duplicate":
             verdict = f"{each['outcome']} ({each['code']})" if each["code"] else each["outcome"]

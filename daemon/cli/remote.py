@@ -2,20 +2,18 @@
 
 import argparse
 import json
-import os
 import sys
 from collections.abc import Sequence
 
 from postline.daemon.cli.tables import table
-from postline.daemon.http.address import DEFAULT_ADDRESS
-from postline.daemon.http.client import Client
+from postline.daemon.client import Client
+from postline.daemon.http.address import DEFAULT_URL
 
 EVIDENCE_DETAILS = ("event", "time", "original_base64")  # Too wide for a table. --json has them.
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    url = os.environ.get("POSTLINE_URL") or DEFAULT_ADDRESS.url
-    parser.add_argument("--url", default=url, help=f"the service (default: $POSTLINE_URL, or {DEFAULT_ADDRESS.url})")
+    parser.add_argument("--url", help=f"the service (default: $POSTLINE_URL, or {DEFAULT_URL})")
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
 
 
@@ -23,8 +21,15 @@ def add_filters(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("filters", nargs="*", type=_pair, metavar="COLUMN=VALUE", help="show only rows that match")
 
 
+def where(arguments: argparse.Namespace) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for column, value in arguments.filters:
+        values.setdefault(column, []).append(value)
+    return values
+
+
 def print_rows(arguments: argparse.Namespace, path: Sequence[str], *, if_none: str, omit: Sequence[str] = ()) -> int:
-    lines = Client(arguments.url).lines(path, arguments.filters)
+    lines = Client(arguments.url).lines(path, where(arguments))
     if arguments.json:
         sys.stdout.buffer.writelines(line + b"\n" for line in lines)
         return 0

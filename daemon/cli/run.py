@@ -3,13 +3,14 @@
 import argparse
 import logging
 import os
+import ssl
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 from postline.daemon.cli.stopping import exit_at_once_on_signal, run_until_signal
 from postline.daemon.errors import UserError
-from postline.daemon.http.address import DEFAULT_ADDRESS, Address, is_loopback
+from postline.daemon.http.address import DEFAULT_ADDRESS, DEFAULT_URL, Address
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,35 +21,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_address,
         default=DEFAULT_ADDRESS,
         metavar="HOST:PORT",
-        help=f"a loopback address for the API; port 0 takes a free one (default: {DEFAULT_ADDRESS.authority})",
+        help=f"beyond loopback it needs tokens; port 0 takes a free one (default: {DEFAULT_ADDRESS.authority})",
     )
-    parser.add_argument(
-        "--metrics-listen", type=_address, metavar="HOST:PORT", help="any address, for /metrics, /healthz and /readyz"
-    )
+    parser.add_argument("--tls-certificate", type=Path, metavar="FILE", help="serve HTTPS, with this PEM chain")
+    parser.add_argument("--tls-key", type=Path, metavar="FILE", help="its key, unless that is in the same file")
     parser.add_argument("--show-local", action="store_true", help="let the API read LOCAL elements, to debug them")
 
 
 def run(arguments: argparse.Namespace) -> int:
     exit_at_once_on_signal()
-    address: Address = arguments.listen
-    if not is_loopback(address.authority):
-        raise UserError(
-            f"The API has no authentication, so it listens only on loopback, not on {address.host}. "
-            "--metrics-listen serves metrics and probes on any address."
-        )
     from postline.daemon.configuration import load
+    from postline.daemon.http.access import Gate
+    from postline.daemon.http.server import Listener
     from postline.daemon.process import serve
 
     _log_to_stderr()
+    gate = Gate(arguments.listen, os.environ)
+    listener = Listener(arguments.listen, gate, _tls(arguments.tls_certificate, arguments.tls_key))
     configuration = replace(load(arguments.program, os.environ), show_local=arguments.show_local)
     data: Path = arguments.data or arguments.program / "data"
 
     def announce(url: str) -> None:
-        option = "" if url == DEFAULT_ADDRESS.url else f" --url {url}"
+        option = "" if url == DEFAULT_URL else f" --url {url}"
         print(f"Postline is ready at {url}\nData folder: {data}\nNext: postline status{option}", flush=True)
 
-    run_until_signal(lambda stop: serve(configuration, data, address, arguments.metrics_listen, stop, announce))
+    run_until_signal(lambda stop: serve(configuration, data, listener, stop, announce))
     return 0
+
+
+def _tls(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
+    from postline.adapters.contract import SettingsError
+    from postline.adapters.tls import Tls
+
+    try:
+        return Tls(certificate=certificate, key=key).server_context() if certificate or key else None
+    except SettingsError as error:
+        raise UserError(f"--tls-certificate: {error}") from None
 
 
 def _address(text: str) -> Address:

@@ -5,7 +5,7 @@ import json
 
 from postline.daemon.cli import remote
 from postline.daemon.cli.tables import printable, table
-from postline.daemon.http.client import Client
+from postline.daemon.client import Client
 
 _COLUMNS = {
     "input": ("posted", "duplicate", "parked", "rejected", "retries_posted", "retries_rejected", "still_parked"),

@@ -1,1 +1,1 @@
-"""The HTTP API, and the client that the command line uses."""
+"""The HTTP API."""

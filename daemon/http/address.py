@@ -24,12 +24,9 @@ class Address(NamedTuple):
     def authority(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-    @property
-    def url(self) -> str:
-        return f"http://{self.authority}"
-
 
 DEFAULT_ADDRESS = Address("127.0.0.1", 8420)
+DEFAULT_URL = f"http://{DEFAULT_ADDRESS.authority}"
 
 
 def is_loopback(authority: str) -> bool:

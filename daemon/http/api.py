@@ -1,12 +1,13 @@
 """The API's paths. Whatever takes time in proportion to a body runs off the event loop."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import cast
 
+import msgspec
 import pyarrow as pa
 from aiohttp import web
 
@@ -14,10 +15,13 @@ from postline.adapters.formats import encode
 from postline.daemon import metrics
 from postline.daemon.books import Books
 from postline.daemon.commit_loop import Stopping
+from postline.daemon.http import admin, changes
+from postline.daemon.http.access import Right, Route
 from postline.daemon.http.address import BODY_BYTES_MAX
-from postline.daemon.http.filters import Filter, apply_filter, parse_filter, whole_key
+from postline.daemon.http.filters import Filter, apply_filter, parse_filter, reader_of
 from postline.daemon.http.posts import read_post
-from postline.daemon.http.server import Refusal, json_response
+from postline.daemon.http.replies import Refusal, json_response, types_of
+from postline.daemon.http.server import RIGHTS
 from postline.daemon.local_books import LocalBooks
 from postline.daemon.register import PARKED_COLUMNS, REJECT_COLUMNS, as_text
 from postline.daemon.service import Service
@@ -40,25 +44,33 @@ class Api:
         self._background = background
         self._show_local = show_local  # Then the service has LocalBooks.
 
-    def probes(self) -> list[web.RouteDef]:
-        return [web.get("/healthz", self._health), web.get("/readyz", self._ready), web.get("/metrics", self._metrics)]
-
-    def routes(self) -> list[web.RouteDef]:
+    def routes(self) -> list[Route]:
         return [
-            web.post("/v1/inputs/{name}", self._post),
-            web.get("/v1/views/{name}", self._view, allow_head=False),
-            web.get("/v1/rejects", self._rejects, allow_head=False),
-            web.get("/v1/parked", self._parked, allow_head=False),
-            web.get("/v1/status", self._status),
-            *self.probes(),
+            Route("POST", "/v1/inputs/{name}", Right.POST, self._post),
+            Route("GET", "/v1/views/{name}", Right.READ, self._view),
+            Route("GET", "/v1/changes/{name}", Right.READ, self._changes),
+            Route("GET", "/v1/rejects", Right.READ, self._rejects),
+            Route("GET", "/v1/parked", Right.READ, self._parked),
+            Route("GET", "/v1/status", Right.READ, self._status),
+            Route("GET", "/metrics", Right.READ, self._metrics),
+            *(Route(method, "/healthz", Right.NONE, self._health) for method in ("GET", "HEAD")),
+            *(Route(method, "/readyz", Right.NONE, self._ready) for method in ("GET", "HEAD")),
+            *(
+                Route("POST", f"/v1/admin/{name}", Right.ADMIN, partial(self._admin, call))
+                for name, call in admin.CALLS.items()
+            ),
         ]
+
+    async def _admin(self, call: admin.Call, request: web.Request) -> web.StreamResponse:
+        return await call(self._recovered(), request)
 
     async def _health(self, _: web.Request) -> web.Response:
         return json_response({"alive": True})
 
-    async def _ready(self, _: web.Request) -> web.Response:
+    async def _ready(self, request: web.Request) -> web.Response:
         problems = self.service.obstacles() if self.service else [_RECOVERING]
-        return json_response({"ready": not problems, "problems": problems}, 503 if problems else 200)
+        shown = problems if Right.READ in request[RIGHTS] else []
+        return json_response({"ready": not problems, "problems": shown}, 503 if problems else 200)
 
     async def _metrics(self, _: web.Request) -> web.Response:
         return web.Response(body=await metrics.scrape(self.service), headers={"Content-Type": metrics.CONTENT_TYPE})
@@ -82,18 +94,21 @@ class Api:
 
     async def _view(self, request: web.Request) -> web.StreamResponse:
         window = self._window(request.match_info["name"])
-        wanted = await self._filter(window.visible_columns, request)
+        wanted = await self._filter(window.visible_columns, request.query.items())
         if window.access is Access.LOCAL:
             return await self._local(request, window, wanted)
-        key = whole_key(window, wanted)
-        commit, rows = await self._recovered().loop.read(
-            lambda books: books.engine.rows(window.name) if key is None else books.engine.find(window.name, key)
-        )
+        commit, rows = await self._recovered().loop.read(reader_of(window, wanted))
 
         def pieces() -> Iterator[pa.Buffer]:
             yield from encode.json_lines(window.visible_columns, apply_filter(rows, wanted))
 
-        return await self._json_lines(request, commit, pieces())
+        return await self._json_lines(request, commit, window.visible_columns, pieces())
+
+    async def _changes(self, request: web.Request) -> web.StreamResponse:
+        element = self._published(request.match_info["name"])
+        pairs = [(name, value) for name, value in request.query.items() if name != changes.AFTER]
+        wanted = await self._filter(element.visible_columns, pairs)
+        return await changes.subscribe(self._recovered(), request, element, wanted)
 
     async def _local(self, request: web.Request, element: Element, wanted: Filter) -> web.StreamResponse:
         try:
@@ -105,7 +120,7 @@ class Api:
         def pieces() -> Iterator[pa.Buffer]:
             yield from encode.json_lines(element.visible_columns, rows)
 
-        return await self._json_lines(request, commit, pieces())
+        return await self._json_lines(request, commit, element.visible_columns, pieces())
 
     async def _rejects(self, request: web.Request) -> web.StreamResponse:
         return await self._register(request, Books.rejects, REJECT_COLUMNS)
@@ -116,7 +131,8 @@ class Api:
     async def _register(
         self, request: web.Request, reader: Callable[[Books], pa.Table], columns: Sequence[Column]
     ) -> web.StreamResponse:
-        wanted = await self._filter([each for each in columns if not each.name.startswith("original")], request)
+        filterable = [each for each in columns if not each.name.startswith("original")]
+        wanted = await self._filter(filterable, request.query.items())
         commit, filed = await self._recovered().loop.read(reader)
 
         def pieces() -> Iterator[pa.Buffer]:
@@ -124,15 +140,19 @@ class Api:
             for start in range(0, rows.num_rows, _REGISTER_ROWS_PER_PIECE):
                 yield from encode.json_lines(columns, as_text(rows.slice(start, _REGISTER_ROWS_PER_PIECE)))
 
-        return await self._json_lines(request, commit, pieces())
+        return await self._json_lines(request, commit, columns, pieces())
 
-    async def _filter(self, columns: Sequence[Column], request: web.Request) -> Filter:
-        return await run_on(self._background, partial(parse_filter, columns, request.query.items()))
+    async def _filter(self, columns: Sequence[Column], pairs: Collection[tuple[str, str]]) -> Filter:
+        return await run_on(self._background, partial(parse_filter, columns, pairs)) if pairs else {}
 
-    async def _json_lines(self, request: web.Request, commit: int, pieces: Iterator[pa.Buffer]) -> web.StreamResponse:
-        headers = {"Content-Type": "application/x-ndjson", "Postline-Commit": str(commit)}
-        ready = await run_on(self._background, lambda: list(islice(pieces, 2)))
-        if len(ready) < 2:
+    async def _json_lines(
+        self, request: web.Request, commit: int, columns: Sequence[Column], pieces: Iterator[pa.Buffer]
+    ) -> web.StreamResponse:
+        headers = {"Content-Type": "application/x-ndjson", "Postline-Commit": str(commit), "Cache-Control": "no-store"}
+        if request.headers.get("Postline-Types") == "first":
+            pieces = chain([msgspec.json.encode(types_of(columns)) + b"\n"], pieces)
+        ready = await run_on(self._background, lambda: list(islice(pieces, 3)))
+        if len(ready) < 3:
             return web.Response(body=b"".join(ready), headers=headers)
         response = web.StreamResponse(headers=headers)
         with suppress(ConnectionError):
@@ -163,7 +183,17 @@ class Api:
             if not (self._show_local and can_show(element)):
                 raise Refusal(400, why_hidden(element))
         elif not element.is_window:
-            raise Refusal(400, f"{element.name} is a stream, so it keeps no rows. Its records go to sinks.")
+            raise Refusal(400, f"{element.name} is a stream, so it keeps no rows. Subscribe to it, or give it a sink.")
+        return element
+
+    def _published(self, name: str) -> Element:
+        if (element := self._program.find(name)) is None:
+            names = [each.name for each in self._program.elements if each.access is not Access.LOCAL]
+            raise Refusal(404, f"There is no window or stream {name}.{_hint(name, names, 'names')}")
+        if element.access is Access.LOCAL:
+            raise Refusal(400, f"{element.name} is LOCAL, so its changes are not published.")
+        if element.access is Access.INPUT and not element.is_window:
+            raise Refusal(400, f"{element.name} is an input stream. Subscribe to a view of it.")
         return element
 
 

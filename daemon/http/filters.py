@@ -1,13 +1,14 @@
 """A URL's `column=value` pairs. A row passes if each named column equals one of the values given for it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 
 import pyarrow as pa
 
 from postline.adapters.formats.convert import from_text
-from postline.daemon.http.server import Refusal
+from postline.daemon.books import Books
+from postline.daemon.http.replies import Refusal
 from postline.views.faults import did_you_mean
 from postline.views.plan.program import Element
 from postline.views.plan.types import Column
@@ -33,17 +34,23 @@ def parse_filter(columns: Sequence[Column], pairs: Iterable[tuple[str, str]]) ->
     return wanted
 
 
-def whole_key(window: Element, wanted: Filter) -> pa.RecordBatch | None:
-    """The one key that can pass, if there is just one."""
+def reader_of(window: Element, wanted: Filter) -> Callable[[Books], pa.Table]:
+    """Reads at least the rows that pass: by index, if just one key can."""
     names = [column.name for column in window.key_columns]
     if names and all(len(wanted.get(name, ())) == 1 for name in names):
-        return pa.record_batch({name: wanted[name] for name in names})
-    return None
+        key = pa.record_batch({name: wanted[name] for name in names})
+        return lambda books: books.engine.find(window.name, key)
+    return lambda books: books.engine.rows(window.name)
 
 
 def apply_filter(rows: pa.Table, wanted: Filter) -> pa.Table:
+    return rows.filter(passes(rows, wanted)) if wanted and rows.num_rows else rows
+
+
+def passes(rows: pa.Table, wanted: Filter) -> pa.ChunkedArray:
+    """For a filter that is not empty. NULL stands for false."""
     import pyarrow.compute as pc
 
-    for name, values in wanted.items():
-        rows = rows.filter(reduce(pc.or_, (pc.equal(rows[name], value) for value in values)))  # is_in lacks decimal64.
-    return rows
+    # is_in lacks decimal64.
+    tests = (reduce(pc.or_, (pc.equal(rows[name], value) for value in values)) for name, values in wanted.items())
+    return reduce(pc.and_, tests)

@@ -10,7 +10,7 @@ from postline.adapters import formats
 from postline.adapters.arrivals import Arrival, Part
 from postline.adapters.formats import encode
 from postline.daemon.http.address import BODY_LINES_MAX
-from postline.daemon.http.server import Refusal
+from postline.daemon.http.replies import Refusal
 from postline.daemon.register import code_names
 from postline.views.events import Outcome
 from postline.views.plan.program import Element

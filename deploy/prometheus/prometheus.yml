@@ -7,5 +7,7 @@ rule_files:
 
 scrape_configs:
   - job_name: postline
+    authorization:
+      credentials_file: /tokens/read
     static_configs:
-      - targets: ["postline:9420"]
+      - targets: ["postline:8420"]

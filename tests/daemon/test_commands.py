@@ -79,10 +79,6 @@ def test_a_folder_serves_one_process_and_one_program(program):
         assert daemon.stop(signal.SIGTERM) == 0
 
 
-def test_the_api_is_not_offered_beyond_loopback(tmp_path):
-    assert "only on loopback" in refusal("run", tmp_path / "absent", "--listen", "0.0.0.0:0")
-
-
 def test_kills_lose_nothing_acknowledged_and_redis_ends_up_exact(program, redis_server):
     (program / "postline.toml").write_text('[adapters.live]\ntype = "redis"\nurl = "${URL}"\noutputs.balances = {}')
     environment, numbers, answered, unanswered = os.environ | {"URL": redis_server.url}, itertools.count(0, 10), [], []

@@ -4,14 +4,18 @@ import base64
 import json
 import re
 import socket
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from postline.daemon.client import Client, Refused
 from postline.daemon.http.address import BODY_BYTES_MAX, BODY_LINES_MAX
 from tests.daemon.harness import SQL, account, move
-from tests.daemon.process import Daemon
+from tests.daemon.process import POSTLINE, Daemon, postline
 
 MORE = """
 CREATE WINDOW Prices (Item TEXT, Day DATE, Price DECIMAL(9, 2), PRIMARY KEY (Item, Day));
@@ -26,7 +30,7 @@ CREATE VIEW total AS SELECT COUNT(*) AS n FROM secret;
 def daemon(tmp_path_factory):
     program = tmp_path_factory.mktemp("program")
     (program / "views.sql").write_text(SQL + MORE)
-    with Daemon(program, "--metrics-listen", "127.0.0.1:0") as running:
+    with Daemon(program) as running:
         yield running
 
 
@@ -81,6 +85,18 @@ def test_filters(daemon, query, prices):
         ("/v1/inputs/moves", "{}", {"Origin": "null"}, 403, "another origin"),
         ("/v1/views/balances", None, {"Host": "example.org"}, 403, "Host"),
         ("/v1/views/balances", None, {"Host": "127.0.0.1.example.org"}, 403, "Host"),
+        ("/v1/views/balances", None, {"Sec-Fetch-Site": "cross-site"}, 403, "another origin"),
+        ("/v1/changes/balances", None, {"Origin": "http://localhost:1"}, 403, "another origin"),
+        ("/metrics", None, {"Host": "example.org"}, 403, "Host"),
+        ("/v1/admin/snapshot", "", {}, 401, "needs an admin token"),
+        ("/v1/admin/snapshot", "", {"Authorization": "Bearer \xff"}, 401, "not known"),
+        ("/v1/changes/jornal", None, {}, 404, "Did you mean journal?"),
+        ("/v1/changes/moves", None, {}, 400, "a view of it"),
+        ("/v1/changes/secret", None, {}, 400, "LOCAL"),
+        ("/v1/changes/balances?acount=A", None, {}, 400, "Did you mean account?"),
+        ("/v1/changes/balances?_after=-1", None, {}, 400, "a commit's number"),
+        ("/v1/changes/journal?_after=999999", None, {}, 409, "no commit 999999"),
+        ("/v1/changes/journal?_after=0", None, {"Last-Event-ID": "0-abc"}, 409, "another log"),
         ("/v1/views/balance", None, {}, 404, "Did you mean balances?"),
         ("/v1/views/journal", None, {}, 400, "is a stream"),
         ("/v1/views/secret", None, {}, 400, "LOCAL"),
@@ -126,7 +142,43 @@ def test_metrics_count_events_and_are_those_documented(daemon):
     assert {(family.name, family.type) for family in families if family.name.startswith("postline_")} == documented
 
 
-def test_the_metrics_listener_serves_only_probes_under_any_host(daemon):
-    port = int(re.search(r"Metrics are at http://127.0.0.1:(\d+)", daemon.log.read_text())[1])
-    paths = {"/metrics": 200, "/healthz": 200, "/readyz": 200, "/v1/status": 404, "/v1/views/balances": 404}
-    assert {path: daemon.request(path, headers={"Host": "postline"}, port=port)[0] for path in paths} == paths
+def test_the_command_line_finds_the_admin_token_from_the_url_alone(daemon, tmp_path):
+    commit = daemon.post("accounts", account("snapshot"))["commit"]
+    done = postline("snapshot", "--url", daemon.url, env={}, cwd=tmp_path)
+    assert done.stdout == f"The latest snapshot is of commit {commit}.\n"
+    data = daemon.log.with_name("data")
+    assert [int(file.stem) for file in (data / "snapshots").iterdir()] == [commit]
+    assert [path for path in (data, *data.rglob("*")) if path.stat().st_mode & 0o077] == []
+
+
+def test_the_admin_token_goes_to_nothing_that_only_passes_on_the_services_proof(daemon):
+    credentials = []
+
+    class Relay(BaseHTTPRequestHandler):
+        def do_GET(self):
+            credentials.append(self.headers["Authorization"])
+            status, body = daemon.request(self.path, None if self.command == "GET" else "")
+            self.wfile.write(b"HTTP/1.1 %d -\r\nContent-Length: %d\r\n\r\n%b" % (status, len(body), body))
+
+        do_POST, protocol_version = do_GET, "HTTP/1.1"
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as relay:
+        threading.Thread(target=relay.serve_forever, args=[0.01], daemon=True).start()
+        with pytest.raises(Refused, match="needs an admin token"):
+            Client(f"http://127.0.0.1:{relay.server_port}").admin("snapshot")
+        relay.shutdown()
+    assert credentials == [None, None]
+
+
+def test_watch_prints_a_snapshot_and_then_each_change(daemon):
+    first = daemon.post("accounts", account("w1", owner="watched"))["commit"]
+    command = [POSTLINE, "watch", "accounts", "owner=watched", "--url", daemon.url]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
+        try:
+            shown = "".join(iter(watch.stdout.readline, "\n"))
+            assert shown == f"Snapshot at commit {first}\naccount  owner\nw1       watched\n"
+            daemon.post("accounts", account("w1"), account("w2"), account("\x1b[2J", owner="watched"))
+            shown = "".join(iter(watch.stdout.readline, "\n"))
+            assert shown == f"Commit {first + 1}\ndeleted account=w1\naccount  owner\n\\x1b[2J  watched\n"
+        finally:
+            watch.terminate()

@@ -1,0 +1,129 @@
+"""The client's calls."""
+
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from http.client import HTTPResponse, IncompleteRead
+from pathlib import Path
+from typing import Any, Literal, Self
+from urllib.parse import quote
+
+import msgspec
+
+from postline.daemon.client.changes import Change, follow
+from postline.daemon.client.transport import ClientError, Transport
+from postline.daemon.client.values import Row, Where, filter_pairs, json_lines, row_type
+from postline.daemon.http.address import DEFAULT_URL
+from postline.daemon.http.tokens import checked, tokens_in
+
+
+class Answer(msgspec.Struct):
+    """What became of a record that did not post."""
+
+    line: int  # From 1.
+    outcome: Literal["duplicate", "parked", "rejected"]
+    code: str | None
+    reason: str | None
+
+
+class Receipt(msgspec.Struct):
+    commit: int
+    posted: int
+    duplicate: int
+    parked: int
+    rejected: int
+    outcomes: list[Answer]
+
+
+class Rows(list[Row]):
+    """Rows that are all from one commit."""
+
+    commit: int
+
+
+class Client:
+    """Threads may share one. What is not given comes from POSTLINE_URL, POSTLINE_TOKEN(_FILE) and POSTLINE_CA."""
+
+    def __init__(
+        self, url: str | None = None, *, token: str | None = None, ca: str | Path | None = None, timeout: float = 300
+    ) -> None:
+        tokens = tokens_in(os.environ, "POSTLINE_TOKEN") if token is None else [checked(token, "a Client")]
+        url = url or os.environ.get("POSTLINE_URL") or DEFAULT_URL
+        self._transport = Transport(url, next(iter(tokens), None), ca or os.environ.get("POSTLINE_CA"), timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._transport.close()
+
+    def post(self, name: str, records: Iterable[Mapping[str, object]] | bytes) -> Receipt:
+        """Post records, or JSON Lines, in one commit, and wait until that is durable."""
+        body = records if isinstance(records, bytes) else json_lines(records)
+        with self._transport.request("POST", _target(["inputs", name]), body) as response:
+            return msgspec.json.decode(response.read(), type=Receipt)
+
+    def read(self, name: str, where: Where | None = None) -> Rows:
+        return self._rows(["views", name], where)
+
+    def rejects(self, where: Where | None = None) -> Rows:
+        return self._rows(["rejects"], where)
+
+    def parked(self, where: Where | None = None) -> Rows:
+        return self._rows(["parked"], where)
+
+    def subscribe(
+        self,
+        name: str,
+        where: Where | None = None,
+        *,
+        after: int | str | None = None,
+        raw: bool = False,
+        on_break: Callable[[ClientError], None] | None = None,
+    ) -> Generator[Change, None, None]:
+        """A snapshot and then every change, or the changes `after` a commit or a Change's id.
+
+        It connects when the first is asked for. If the connection breaks later, it tells `on_break` and resumes.
+        With `raw`, decimals, dates and times stay strings.
+        """
+        target = _target(["changes", name], where)
+
+        def request(last: str | None) -> AbstractContextManager[HTTPResponse]:
+            return self._transport.request("GET", target, headers={"Last-Event-ID": _escaped(last)} if last else {})
+
+        return follow(request, None if after is None else str(after), raw, on_break)
+
+    def status(self) -> dict[str, Any]:
+        with self._transport.request("GET", "/v1/status") as response:
+            return msgspec.json.decode(response.read(), type=dict)
+
+    def admin(self, call: str, **arguments: object) -> dict[str, Any]:
+        with self._transport.request("POST", _target(["admin", call]), msgspec.json.encode(arguments)) as response:
+            return msgspec.json.decode(response.read(), type=dict)
+
+    def lines(self, path: Sequence[str], where: Where | None = None) -> Iterator[bytes]:
+        """The JSON Lines under /v1/ at this path, as they come."""
+        with self._transport.request("GET", _target(path, where)) as response:
+            rest = b""
+            while piece := response.read(1 << 20):
+                *lines, rest = (rest + piece).split(b"\n")
+                yield from lines
+            if response.length:  # Only a chunked reply fails by itself when it is cut short.
+                raise IncompleteRead(rest, response.length)
+
+    def _rows(self, path: Sequence[str], where: Where | None) -> Rows:
+        with self._transport.request("GET", _target(path, where), headers={"Postline-Types": "first"}) as response:
+            types, _, lines = response.read().partition(b"\n")
+            row = row_type(msgspec.json.decode(types, type=dict[str, str]))
+            rows = Rows(msgspec.json.Decoder(row, strict=False).decode_lines(lines))
+            rows.commit = int(response.headers["Postline-Commit"])
+            return rows
+
+
+def _target(path: Sequence[str], where: Where | None = None) -> str:
+    query = "&".join(f"{_escaped(column)}={_escaped(value)}" for column, value in filter_pairs(where))
+    return f"/v1/{'/'.join(map(_escaped, path))}{'?' if query else ''}{query}"
+
+
+def _escaped(word: str) -> str:
+    return quote(word, safe="", errors="surrogateescape")

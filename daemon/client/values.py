@@ -1,0 +1,54 @@
+"""Python's values as the API spells them, and back."""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime
+from decimal import Decimal
+from functools import lru_cache
+from math import isfinite
+from typing import Any, TypedDict, cast
+
+import msgspec
+
+Row = dict[str, Any]
+Where = Mapping[str, object]  # By column: a value, or a list of values of which any will do.
+_TYPES = {"DECIMAL": Decimal, "HUGEINT": int, "DOUBLE": float, "DATE": date, "TIMESTAMP": datetime}
+_ENCODER = msgspec.json.Encoder()
+
+
+def row_type(columns: Mapping[str, str]) -> Any:
+    """What msgspec is to decode a row as, given its columns' SQL types."""
+    return _row_type(tuple(columns.items()))
+
+
+@lru_cache(256)
+def _row_type(columns: tuple[tuple[str, str], ...]) -> Any:
+    kinds = {name: _TYPES.get(sql.partition("(")[0]) for name, sql in columns}
+    fields = {name: Any if kind is None else kind | None for name, kind in kinds.items()}
+    return cast(Callable[..., Any], TypedDict)("Row", fields, total=False)  # A deleted row has only its key.
+
+
+def json_lines(records: Iterable[Mapping[str, object]]) -> bytes:
+    if isinstance(records, Mapping | str):
+        raise TypeError("Post a list of records, or JSON Lines as bytes.")
+    listed = [record if isinstance(record, dict) else dict(record) for record in records]
+    lines = _ENCODER.encode_lines(listed)
+    if b"null" in lines and not _is_finite(listed):  # JSON has no NaN, and msgspec would post it as NULL.
+        raise ValueError("A float is NaN or infinite. Nothing was posted.")
+    return lines
+
+
+def _is_finite(value: object) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or isfinite(value)
+
+
+def filter_pairs(where: Where | None) -> list[tuple[str, str]]:
+    pairs = []
+    for column, wanted in (where or {}).items():
+        values = list(wanted) if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
+        if not values or None in values:
+            raise ValueError(f"The filter on {column} needs at least one value, and None is not one.")
+        for value in map(msgspec.to_builtins, values):
+            pairs.append((column, value if isinstance(value, str) else _ENCODER.encode(value).decode()))
+    return pairs

@@ -1,0 +1,14 @@
+"""The admin calls. Each is `POST /v1/admin/NAME`, needs an admin token, and is served once recovery has ended.
+
+To add one, write its function in a module here and name it in `CALLS`. It raises Refusal to refuse.
+"""
+
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from postline.daemon.http.admin import snapshot
+from postline.daemon.service import Service
+
+Call = Callable[[Service, web.Request], Awaitable[web.StreamResponse]]
+CALLS: dict[str, Call] = {"snapshot": snapshot.take}
