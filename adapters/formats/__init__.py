@@ -42,8 +42,8 @@ def decoder(element: Element, reading: Reading = _JSON) -> Decoder:
     if reading.format == "msgpack":
         from postline.adapters.formats.msgpack_records import MsgpackDecoder
 
-        return MsgpackDecoder(element)
-    return JsonDecoder(element)
+        return MsgpackDecoder(element, reading.columns)
+    return JsonDecoder(element, reading.columns)
 
 
 def encoder(element: Element, writing: Writing, subject: str) -> Encoder:

@@ -31,7 +31,7 @@ class _Escapes:
         return (suspects | 1 << STRIDE).trailing_zeros()
 
 
-_JSON = _Escapes.of(b'"\\', lambda character: json.dumps(character)[1:-1], controls=True)
+JSON_ESCAPES = _Escapes.of(b'"\\', lambda character: json.dumps(character)[1:-1], controls=True)
 _PERCENT = _Escapes.of(b"%:", lambda character: f"%{ord(character):02X}", controls=False)
 
 
@@ -158,12 +158,12 @@ def _json_name(column: Column) -> bytes:
 
 def _write_json_value(line: Line, field: Field) -> None:
     if field.column.type.kind is not Kind.DOUBLE:
-        field.write(line, _JSON)
+        field.write(line, JSON_ESCAPES)
         return
     is_word = field.ends_in_letter  # JSON has no number for inf or nan.
     with when(is_word):
         line.literal(b'"')
-    field.write(line, _JSON)
+    field.write(line, JSON_ESCAPES)
     with when(is_word):
         line.literal(b'"')
 

@@ -6,7 +6,7 @@ rewritten.
 """
 
 import json
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, TypeVar
@@ -64,16 +64,14 @@ class Refusal(Exception):
         return Refusal(Code.TOO_LARGE, f"the record is nested more than {NESTING_MAX} levels deep: flatten it")
 
 
-def parsed_field(value: object) -> tuple[Form, bytes]:
-    """The form and text of what a library has parsed. A nested object is a tuple of pairs. May raise Refusal."""
+def _parsed_field(value: object) -> tuple[Form, bytes]:
+    """Of parsed JSON, in which a number is text and an object is a tuple of pairs. May raise Refusal."""
     if isinstance(value, str):
         return Form.SCALAR, value.encode()
-    if isinstance(value, int | float):
-        return Form.SCALAR, repr(value).lower().encode()
+    if isinstance(value, bool):
+        return Form.SCALAR, b"true" if value else b"false"
     if value is None:
         return Form.NULL, b""
-    if type(value) not in (list, tuple):
-        return Form.OTHER, f"<{type(value).__name__}>".encode()
     level: list[Any] = [value]
     for _ in range(NESTING_MAX - 1):
         inside = (item if type(each) is list else item[1] for each in level for item in each)
@@ -83,17 +81,14 @@ def parsed_field(value: object) -> tuple[Form, bytes]:
     raise Refusal.too_deep()
 
 
-Spell = Callable[[object], tuple[Form, bytes]]
-
-
-def _as_json(value: object, spell: Spell, depth: int = 0) -> str:
+def _as_json(value: object, depth: int = 0) -> str:
     """A parsed list of objects as JSON in which each field's value is a string or null, or else fits no field."""
     if type(value) is list and depth == 0:
-        return f"[{','.join(_as_json(item, spell, 1) for item in value)}]"
+        return f"[{','.join(_as_json(item, 1) for item in value)}]"
     if type(value) is tuple and depth == 1:
-        members = (f"{_quoted(str(name))}:{_as_json(each, spell, 2)}" for name, each in value)
+        members = (f"{_quoted(str(name))}:{_as_json(each, 2)}" for name, each in value)
         return f"{{{','.join(members)}}}"
-    form, text = spell(value)
+    form, text = _parsed_field(value)
     return (
         "null"
         if form is Form.NULL
@@ -107,11 +102,16 @@ class Fields:
     """Whoever finds the fields fills in `words`, slot after slot, and keeps the two counts."""
 
     def __init__(
-        self, names: Sequence[str], rows: int, data: pa.Buffer | None = None, lists: Collection[str] = ()
+        self,
+        names: Sequence[str],
+        rows: int,
+        data: pa.Buffer | None = None,
+        lists: Collection[str] = (),
+        spare: int = 0,
     ) -> None:
-        """`lists` names the columns of lists, in lower case."""
+        """`lists` names the columns of lists, in lower case. `spare` slots follow the rest, for the finder's use."""
         self.names, self.rows, self.data, self._lists = names, rows, data, lists
-        self.words = pa.allocate_buffer(8 * rows * len(names))
+        self.words = pa.allocate_buffer(8 * rows * (len(names) + spare))
         self.rewritten = bytearray()  # Its offsets follow on from those of `data`.
         self.text_bytes = 0  # No less than the length of all the fields together.
         self.ignored = 0
@@ -119,8 +119,8 @@ class Fields:
         self._words = memoryview(self.words).cast("q") if rows else memoryview(b"")
         self._data_bytes = 0 if data is None else data.size
 
-    def of_row(self, row: int) -> memoryview:
-        return self._words[row :: self.rows]
+    def of_slot(self, slot: int) -> pa.Buffer:
+        return self.words.slice(8 * slot * self.rows, 8 * self.rows)
 
     def text(self, slot: int, row: int) -> bytes:
         start, length = field_extent(self._words[slot * self.rows + row])
@@ -136,7 +136,7 @@ class Fields:
 
     def put_record(self, row: int, members: Iterable[tuple[str, Form, bytes]]) -> None:
         """Replace a record with these (name, form, text). May raise Refusal."""
-        words, ignored = self.of_row(row), 0
+        words, ignored = self._words[row :: self.rows], 0
         for each in range(len(words)):
             words[each] = 0
         for name, form, text in members:
@@ -150,12 +150,12 @@ class Fields:
                 self.put(slot, row, form, text)
         self.ignored += ignored
 
-    def put_parsed(self, row: int, members: Sequence[tuple[object, object]], spell: Spell) -> None:
-        """Replace a record with the (name, value) that a library found. `spell` is like `parsed_field`."""
-        spelled = [(str(name), *spell(value)) for name, value in members]
+    def put_parsed(self, row: int, members: Sequence[tuple[object, object]]) -> None:
+        """Replace a record with the (name, value) that a library found."""
+        spelled = [(str(name), *_parsed_field(value)) for name, value in members]
         for index, (name, value) in enumerate(members if self._lists else ()):
             if type(value) is list and str(name).lower() in self._lists:
-                spelled[index] = str(name), Form.OTHER, (text := _as_json(value, spell).encode())
+                spelled[index] = str(name), Form.OTHER, (text := _as_json(value).encode())
                 if len(text) >> _LENGTH_BITS:
                     raise Refusal.too_long()
         self.put_record(row, spelled)

@@ -1,32 +1,38 @@
 """Decodes JSON: one object a message.
 
-The scanner takes the plain records. msgspec judges each that it declines, and is the authority on what JSON is.
-A number is only ever handled as the text that was sent.
+The scanner takes nearly every record, in a pass for the record and one for each nested object that a column is in.
+msgspec judges each record that it declines, and is the authority on what JSON is. A number is only ever handled as the
+text that was sent.
 """
 
 import json
 import re
+from collections.abc import Iterator, Mapping
+from itertools import count
 
 import msgspec
 import pyarrow as pa
 
 from postline.adapters.arrivals import Decoded, Messages
 from postline.adapters.formats.convert import Converter
-from postline.adapters.formats.fields import FORM_MASK, Fields, Form, Refusal, field_extent, parsed_field, slot_names
+from postline.adapters.formats.fields import RECORD_BYTES_MAX, Fields, Refusal, slot_names
+from postline.adapters.formats.json_syntax import UNESCAPE
+from postline.adapters.formats.lines import split_json
 from postline.adapters.formats.lists import ListConverter
-from postline.adapters.formats.payloads import split_each
+from postline.adapters.formats.paths import NO_COLUMNS, Level
+from postline.adapters.formats.payloads import apart, bounds
 from postline.adapters.formats.reasons import shown
-from postline.adapters.formats.scanner import DECLINED, SCAN, TOTALS, Doubt, name_table
+from postline.adapters.formats.scanner import SCAN, TOTALS, name_table
 from postline.views.events import Code
 from postline.views.plan.program import Element
 from postline.views.plan.types import Kind
 
 _validate = msgspec.json.Decoder(msgspec.Raw).decode
-_unescape = msgspec.json.Decoder(str).decode
 # msgspec keeps only the last of two fields with one name, so the standard library lists a valid record's fields.
 _members = json.JSONDecoder(object_pairs_hook=tuple, parse_float=str, parse_int=str).decode
-# Plain numbers are much quicker than an enum's members, and these are used for each record.
-_ESCAPED, _SCALAR, _NESTED, _UNPLACED = int(Form.ESCAPED), int(Form.SCALAR), int(Doubt.NESTED), int(Doubt.UNPLACED)
+_PLACE = re.compile(r"\(byte (\d+)\)$")
+
+_Members = tuple[tuple[str, object], ...]
 
 
 def converter_of(element: Element) -> Converter:
@@ -35,86 +41,94 @@ def converter_of(element: Element) -> Converter:
 
 
 class JsonDecoder:
-    def __init__(self, element: Element) -> None:
-        self._names = slot_names(element)
-        self._name_table = pa.py_buffer(name_table(self._names))
+    def __init__(self, element: Element, columns: Mapping[str, str] = NO_COLUMNS) -> None:
+        self._names, self.wanted = slot_names(element), Level.of(element, columns)
         self._lists = frozenset(column.name.lower() for column in element.columns if column.type.kind is Kind.LIST)
+        spare = count(len(self._names))
+        self._passes = list(_passes(self.wanted, None, spare))
+        self._spare_slots = next(spare) - len(self._names)
+        self._copies = {
+            (slots[0], other) for level in self.wanted.walk() for slots in level.slots.values() for other in slots[1:]
+        }
         self.converter = converter_of(element)
         SCAN.compile()
 
     def split(self, payloads: Messages) -> tuple[Messages, pa.Array]:
-        return split_each(payloads, _cut)
+        return split_json(payloads)
 
     def decode(self, messages: Messages) -> Decoded:
         return self.converter.convert(self.find_fields(messages))
 
     def find_fields(self, messages: Messages) -> Fields:
-        rows = len(messages)
-        fields = Fields(self._names, rows, messages.data, self._lists)
-        starts, ends = _bounds(messages.starts), _bounds(messages.ends)
-        notes = pa.allocate_buffer(TOTALS.size + DECLINED.size * rows)
-        declined = SCAN(messages.data, rows, self._name_table, starts, ends, fields.words, notes)
-        fields.ignored, fields.text_bytes = TOTALS.unpack_from(notes)
+        rows, data = len(messages), messages.data
+        fields = Fields(self._names, rows, data, self._lists, self._spare_slots)
+        notes, declined, has_escapes = pa.allocate_buffer(TOTALS.size + 8 * rows), set[int](), False
+        for holder, names in self._passes:
+            places = bounds(messages) if holder is None else (fields.of_slot(holder), None)
+            doubtful = SCAN(data, rows, names, *places, fields.words, notes)
+            ignored, text_bytes, escapes = TOTALS.unpack_from(notes)
+            fields.ignored, fields.text_bytes = fields.ignored + ignored, fields.text_bytes + text_bytes
+            has_escapes |= escapes
+            if doubtful:
+                declined.update(memoryview(notes).cast("q")[TOTALS.size // 8 :][:doubtful])
+        if has_escapes:
+            unescaped = pa.allocate_buffer(fields.text_bytes)
+            fields.rewritten += memoryview(unescaped)[: UNESCAPE(fields.words, data, unescaped)]
+        for source, target in self._copies:
+            memoryview(fields.of_slot(target))[:] = memoryview(fields.of_slot(source))
+        fields.text_bytes *= 1 + len(self._copies)
         if declined:
-            _judge(fields, messages, notes.slice(TOTALS.size, DECLINED.size * declined))
+            for row, record in zip(declined, apart(messages, declined), strict=True):
+                try:
+                    fields.put_parsed(row, list(self._placed(_parse(record), self.wanted)))
+                except Refusal as refusal:
+                    fields.refuse(row, refusal)
         return fields
 
+    def _placed(self, members: _Members, level: Level) -> Iterator[tuple[str, object]]:
+        """Each value under the name of its slot, or else under none."""
+        for name, value in members:
+            yield from ((self._names[slot], value) for slot in level.slots.get(name.lower(), ()))
+            if (inner := level.inner.get(name.lower())) is None:
+                if not level.wants(name):
+                    yield "", value
+            elif type(value) is tuple:
+                yield from self._placed(value, inner)
+            elif value is None:
+                yield from ((self._names[slot], None) for slots in inner.slots.values() for slot in slots)
+            else:
+                raise Refusal(Code.BAD_VALUE, f"{name} is not an object, but `columns` looks for a field inside it")
 
-def _cut(payload: memoryview) -> list[bytes]:
+
+def _passes(level: Level, holder: int | None, spare: Iterator[int]) -> Iterator[tuple[int | None, pa.Buffer]]:
+    """For each pass, the slot that holds its objects, and its names."""
+    slots = {name: each[0] for name, each in level.slots.items()}
+    slots |= {name: next(spare) for name in level.inner if name not in slots}
+    yield holder, pa.py_buffer(name_table(slots))
+    for name, inner in level.inner.items():
+        yield from _passes(inner, slots[name], spare)
+
+
+def _parse(record: memoryview) -> _Members:
+    if len(record) > RECORD_BYTES_MAX:
+        raise Refusal.too_long()
     try:
-        whole = bytes(_validate(payload))
-        return list(map(bytes, msgspec.json.decode(whole, type=list[msgspec.Raw]))) if whole[:1] == b"[" else [whole]
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return [line for line in bytes(payload).splitlines() if line.strip()]
-
-
-def _bounds(numbers: pa.Array) -> pa.Buffer:
-    buffer = numbers.buffers()[1]
-    return buffer.slice(8 * numbers.offset) if numbers.offset else buffer
-
-
-def _judge(fields: Fields, messages: Messages, declined: pa.Buffer) -> None:
-    data = memoryview(messages.data)
-    starts, ends = (memoryview(_bounds(each))[: 8 * fields.rows].cast("q") for each in (messages.starts, messages.ends))
-    for row, doubts, ignored in DECLINED.iter_unpack(declined):
-        record = data[starts[row] : ends[row]]
-        try:
-            if doubts >= _UNPLACED:
-                _take_apart(fields, row, record, doubts)
-                continue
-            _validate(record)
-            if doubts != _NESTED:
-                _rewrite_escapes(fields, row, data)
-            fields.ignored += ignored
-        except Refusal as refusal:
-            fields.refuse(row, refusal)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            fields.refuse(row, Refusal(Code.UNREADABLE, _unreadable(record, error)))
-        except RecursionError:
-            fields.refuse(row, Refusal.too_deep())
-
-
-def _rewrite_escapes(fields: Fields, row: int, data: memoryview) -> None:
-    for slot, word in enumerate(fields.of_row(row)):
-        if word & FORM_MASK == _ESCAPED:
-            start, length = field_extent(word)
-            fields.put(slot, row, _SCALAR, _unescape(data[start - 1 : start + length + 1]).encode())
-
-
-def _take_apart(fields: Fields, row: int, record: memoryview, doubts: int) -> None:
-    if doubts >= Doubt.TOO_DEEP:
-        raise Refusal.too_long() if doubts >= Doubt.TOO_LONG else Refusal.too_deep()
-    text = str(record, "utf-8")
-    _validate(record)
-    if not text.lstrip().startswith("{"):
+        _validate(record)
+        members = _members(str(record, "utf-8"))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise unreadable(record, error) from None
+    if type(members) is not tuple:
         raise Refusal(Code.UNREADABLE, 'the record is not a JSON object: send one {"field": value, ...} a record')
-    fields.put_parsed(row, _members(text), parsed_field)
+    return members
 
 
-def _unreadable(record: memoryview, error: Exception) -> str:
+def unreadable(record: memoryview, error: Exception) -> Refusal:
+    """For what msgspec raises."""
+    if isinstance(error, RecursionError):
+        return Refusal.too_deep()
     if isinstance(error, UnicodeDecodeError):
-        return f"the record is not UTF-8 text, at byte {error.start}: send it as UTF-8"
+        return Refusal(Code.UNREADABLE, "the record has text that is not UTF-8: send it as UTF-8")
     why = str(error).removeprefix("JSON is malformed: ")
-    if place := re.search(r"\(byte (\d+)\)$", why):
+    if place := _PLACE.search(why):
         why += f" near {shown(bytes(record[max(int(place[1]) - 20, 0) :][:40]))}"
-    return f"the record is not one whole JSON object: {why}"
+    return Refusal(Code.UNREADABLE, f"the record is not one whole JSON object: {why}")

@@ -1,49 +1,45 @@
-"""Splits JSON Lines into messages, without copying them."""
+"""Splits JSON Lines and JSON arrays into messages, without copying them."""
 
 import codecs
+from collections.abc import Callable
 
 import pyarrow as pa
 
 from postline.adapters.arrivals import Messages
+from postline.adapters.formats.json_syntax import skip_nested, skip_space, skip_string
+from postline.adapters.formats.payloads import Pieces, pieces, splitter
 from postline.adapters.formats.peek import PEEK_BYTES, peek
-from postline.views.staging import Arguments, Int, Kernel, Span, Var, any_of, loop, select, when
-
-_USUAL_LINE_BYTES_MIN = 32
+from postline.views.staging import Arguments, Int, Kernel, Span, Var, block, loop, select, when
 
 
 def split_lines(data: bytes | pa.Buffer) -> tuple[Messages, pa.Array]:
     """The lines that are not blank, less their line ends and any byte order mark, and their numbers from 1."""
-    buffer = pa.py_buffer(data) if isinstance(data, bytes) else data
-    capacity = buffer.size // _USUAL_LINE_BYTES_MIN + 1
-    while True:
-        columns = [pa.allocate_buffer(8 * capacity) for _ in range(3)]
-        lines = _SPLIT(buffer, *columns)
-        if lines <= capacity:
-            starts, ends, numbers = (pa.Array.from_buffers(pa.int64(), lines, [None, each]) for each in columns)
-            return Messages(buffer, starts, ends), numbers
-        capacity = lines
+    return pieces(_SPLIT, pa.py_buffer(data) if isinstance(data, bytes) else data)
 
 
 def _split(arguments: Arguments) -> Int:
-    """Returns how many lines there are, even if it had no room for them all."""
-    data, starts, ends, numbers = (arguments.span() for _ in range(4))
-    at, number, found = Var(Int.of(0)), Var(Int.of(1)), Var(Int.of(0))
+    data, lines = arguments.span(), Pieces.of(arguments)
+    _each_line(data, Int.of(0), data.length, lines.add)
+    return lines.found.value
+
+
+def _each_line(data: Span, first: Int, stop: Int, add: Callable[[Int, Int, Int], None]) -> None:
+    at, number = Var(first), Var(Int.of(1))
     with loop() as lines:
-        lines.leave(at.value >= data.length)
-        marked = peek(data, at.value).load(0) & 0xFFFFFF == int.from_bytes(codecs.BOM_UTF8, "little")
-        start, end = select(marked, at.value + len(codecs.BOM_UTF8), at.value), _line_end(data, at.value)
-        with when(_skip_blanks(data, start, end) < end):
-            with when(starts.holds(8 * found.value, 8)):
-                starts.set(found.value, start)
-                ends.set(found.value, end - (data.byte(end - 1) == ord("\r")).as_int())
-                numbers.set(found.value, number.value)
-            found.value += 1
+        lines.leave(at.value >= stop)
+        start, end = _after_mark(data, at.value, stop), _line_end(data, at.value, stop)
+        with when(skip_space(data, start, end) < end):
+            add(start, end - (data.byte(end - 1) == ord("\r")).as_int(), number.value)
         number.value += 1
         at.value = end + 1
-    return found.value
 
 
-def _line_end(data: Span, start: Int) -> Int:
+def _after_mark(data: Span, at: Int, stop: Int) -> Int:
+    marked = peek(data, at).load(0) & 0xFFFFFF == int.from_bytes(codecs.BOM_UTF8, "little")
+    return select(marked & (at + len(codecs.BOM_UTF8) <= stop), at + len(codecs.BOM_UTF8), at)
+
+
+def _line_end(data: Span, start: Int, stop: Int) -> Int:
     at = Var(start)
     with loop() as search:
         breaks = peek(data, at.value).matches(0, PEEK_BYTES, any_of=b"\n")
@@ -51,18 +47,46 @@ def _line_end(data: Span, start: Int) -> Int:
             at.value += breaks.trailing_zeros()
             search.leave()
         at.value += PEEK_BYTES
-        search.leave(at.value >= data.length)
-    return at.value.min(data.length)
+        search.leave(at.value >= stop)
+    return at.value.min(stop)
 
 
-def _skip_blanks(data: Span, start: Int, end: Int) -> Int:
-    at = Var(start)
-    with loop() as blanks:
-        blanks.leave(at.value >= end)
-        byte = data.byte(at.value)
-        blanks.leave(~any_of(byte == blank for blank in b" \t\r"), likely=True)
+def _cut(data: Span, start: Int, stop: Int, add: Callable[[Int, Int], None]) -> None:
+    """A payload is JSON Lines, unless all of it is one array, or one object that is spread over lines."""
+    first = skip_space(data, _after_mark(data, start, stop), stop)
+    with block() as done:
+        done.leave(first == stop)
+        with block() as lines:
+            opening, line_end = data.byte(first), _line_end(data, first, stop)
+            lines.leave(opening | 0x20 != ord("{"))
+            lines.leave((opening == ord("{")) & ((line_end == stop) | (data.byte(line_end - 1) == ord("}"))))
+            end = skip_nested(data, first, stop)
+            lines.leave((end < 0) | (end > stop))
+            lines.leave(skip_space(data, end, stop) != stop)
+            with when(opening == ord("{")):
+                add(first, end)
+                done.leave()
+            _each_item(data, first + 1, end - 1, add)
+            done.leave()
+        _each_line(data, start, stop, lambda start, end, _: add(start, end))
+
+
+def _each_item(data: Span, first: Int, stop: Int, add: Callable[[Int, Int], None]) -> None:
+    """The brackets and quotes in the array are known to match."""
+    start, at = Var(first), Var(first)
+    with loop() as text:
+        text.leave(at.value > stop)
+        here, byte = at.value, data.byte(at.value)
         at.value += 1
-    return at.value
+        with when((byte == ord(",")) | (here == stop)):
+            with when((item := skip_space(data, start.value, here)) < here):
+                add(item, here)
+            start.value = at.value
+        with when(byte | 0x20 == ord("{")):
+            at.value = skip_nested(data, here, stop)
+        with when(byte == ord('"')):
+            at.value = skip_string(data, at.value, stop) >> 1
 
 
 _SPLIT = Kernel(_split)
+split_json = splitter(_cut)

@@ -16,9 +16,9 @@ import pyarrow as pa
 from postline.adapters.arrivals import REFUSALS, Decoded, Messages
 from postline.adapters.formats.convert import Converter
 from postline.adapters.formats.fields import FORM_MASK, NESTING_MAX, OP_FIELD, Fields, Form
+from postline.adapters.formats.json_syntax import skip_nested, skip_space
 from postline.adapters.formats.peek import peek
 from postline.adapters.formats.reasons import shown
-from postline.adapters.formats.scanner import skip_nested, skip_space
 from postline.views.events import Code, Op, record_schema
 from postline.views.plan.program import Access, Element
 from postline.views.plan.types import TEXT, Column, Kind
@@ -57,7 +57,7 @@ class ListConverter(Converter):
 
     def convert(self, fields: Fields) -> Decoded:
         for slot in self._lists:
-            _AS_TEXT(fields.words.slice(8 * slot * fields.rows, 8 * fields.rows))
+            _AS_TEXT(fields.of_slot(slot))
         decoded = super().convert(fields)
         arrays, ignored, refused = decoded.records.columns, decoded.ignored_fields, []
         ops = bytearray(decoded.records[OP_FIELD].buffers()[1])
@@ -92,7 +92,7 @@ class _List:
         firsts = memoryview(offsets).cast("i")
         bounds = (pa.Array.from_buffers(pa.int64(), firsts[rows], [None, each]) for each in (starts, ends))
         fields = self._finder.find_fields(Messages(data, *bounds))
-        fields.ignored += _CLEAR_OPS(fields.words.slice(8 * fields.rows * len(self._column.type.fields)))
+        fields.ignored += _CLEAR_OPS(fields.of_slot(len(self._column.type.fields)))
         items = self._converter.convert(fields)
         structs = pa.StructArray.from_arrays(items.records.columns[:-1], fields=list(kind.value_type))
 

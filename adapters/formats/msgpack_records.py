@@ -1,51 +1,37 @@
-"""Decodes MessagePack: one map a message.
+"""MessagePack: one map a message. A float stands for the shortest decimal that gives it."""
 
-The library takes a record apart. A flat one is then written as JSON, which is the quickest way to its fields, and any
-other is placed field by field. Either way a float stands for the shortest decimal that gives it.
-"""
+from collections.abc import Callable, Mapping, Sequence
+from enum import IntEnum
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from datetime import date
-
-import msgpack
 import msgspec
 import pyarrow as pa
 
 from postline.adapters.arrivals import Decoded, Messages
 from postline.adapters.formats.encode import JsonEncoder, Rows
-from postline.adapters.formats.fields import RECORD_BYTES_MAX, Form, Refusal, parsed_field
+from postline.adapters.formats.fields import NESTING_MAX
 from postline.adapters.formats.json_records import JsonDecoder
-from postline.adapters.formats.payloads import apart, joined, split_each
-from postline.views.events import Code
+from postline.adapters.formats.payloads import splitter
+from postline.adapters.formats.transcoding import Fault, Transcoder, Transcript, refusal_of
 from postline.views.plan.program import Element
 from postline.views.plan.types import Column
+from postline.views.staging import Int, Span, Var, block, count, either, give, loop, routine, select, when
 
-_EPOCH = date(1970, 1, 1).toordinal()
-_SMALL_RECORD_BYTES = 1 << 14
-_FIXMAP, _MAP_16 = 0x80, b"\xde"
-_MAPS, _ARRAYS = bytes([*range(0x80, 0x90), 0xDE, 0xDF]), bytes([*range(0x90, 0xA0), 0xDC, 0xDD])
-_FLAT = frozenset([str, int, float, bool, type(None), msgpack.Timestamp])
-_LEFT_OUT = b"{}"
+_TIMESTAMP_TYPE = 0xFF
 
 
 class MsgpackDecoder:
-    def __init__(self, element: Element) -> None:
-        self._json = JsonDecoder(element)
+    def __init__(self, element: Element, columns: Mapping[str, str]) -> None:
+        self._json = JsonDecoder(element, columns)
+        _TRANSCODE.kernel.compile()
 
     def split(self, payloads: Messages) -> tuple[Messages, pa.Array]:
-        return split_each(payloads, _cut)
+        return _split(payloads)
 
     def decode(self, messages: Messages) -> Decoded:
-        records = apart(messages)
-        texts = list(map(_as_json, records))
-        fields = self._json.find_fields(joined(texts))
-        for row, text in enumerate(texts):
-            if text is _LEFT_OUT:
-                try:
-                    fields.put_parsed(row, _members(records[row]), _field)
-                except Refusal as refusal:
-                    fields.refuse(row, refusal)
+        texts, faults = _TRANSCODE(messages)
+        fields = self._json.find_fields(texts)
+        for row, fault, at in faults:
+            fields.refuse(row, refusal_of(fault, at, "MessagePack map", ""))
         return self._json.converter.convert(fields)
 
 
@@ -56,74 +42,155 @@ class MsgpackEncoder:
         self._json = JsonEncoder(columns)
 
     def encode(self, rows: Rows, suffix: bytes = b"") -> pa.ChunkedArray:
-        parse, pack = msgspec.json.decode, msgspec.msgpack.encode
-        chunks = ([pack(parse(text)) + suffix for text in each.to_pylist()] for each in self._json.encode(rows).chunks)
-        return pa.chunked_array(list(chunks), pa.binary())
+        parse, pack = msgspec.json.Decoder().decode, msgspec.msgpack.Encoder().encode
+
+        def packed(text: bytes) -> bytes:
+            record = parse(text)
+            try:
+                return pack(record)
+            except OverflowError:  # MessagePack's integers have 64 bits.
+                return pack(
+                    {name: str(v) if type(v) is int and v.bit_length() > 63 else v for name, v in record.items()}
+                )
+
+        chunks = [[packed(text) + suffix for text in each.to_pylist()] for each in self._json.encode(rows).chunks]
+        return pa.chunked_array(chunks, pa.binary())
 
 
-def _cut(payload: memoryview) -> Iterator[memoryview]:
-    """Maps end to end, or in one array. Whatever is malformed stays whole, to be refused."""
-    walker, start = msgpack.Unpacker(max_buffer_size=len(payload) + 1), 0
-    walker.feed(payload)
-    with suppress(ValueError, msgpack.OutOfData):
-        if payload and payload[0] in _ARRAYS:
-            walker.read_array_header()
-            start = walker.tell()
-        while start < len(payload) and payload[start] in _MAPS:
-            walker.skip()
-            yield payload[start : (start := walker.tell())]
-    if start < len(payload):
-        yield payload[start:]
+class _Tag(IntEnum):
+    """From TEXT to EXTENSION the number counts bytes that follow, and from ARRAY on it counts items."""
+
+    UNSIGNED, SIGNED, NIL, BOOLEAN, FLOAT, UNUSED, TEXT, BINARY, EXTENSION, ARRAY, MAP = range(11)
 
 
-def _instant(time: msgpack.Timestamp) -> str:
-    days, seconds = divmod(time.seconds, 86_400)
-    clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{time.nanoseconds:09}"
-    return f"{date.fromordinal(_EPOCH + days)}T{clock}Z"
+def _heads() -> bytes:
+    """For each first byte: its _Tag, how many bytes its number has, and that number if it has none."""
+    short = [(_Tag.UNSIGNED, 128), (_Tag.MAP, 16), (_Tag.ARRAY, 16), (_Tag.TEXT, 32), (_Tag.NIL, 1), (_Tag.UNUSED, 1)]
+    heads = [(tag, 0, number) for tag, numbers in [*short, (_Tag.BOOLEAN, 2)] for number in range(numbers)]
+    heads += [(tag, width, 0) for tag in (_Tag.BINARY, _Tag.EXTENSION) for width in (1, 2, 4)]
+    heads += [(_Tag.FLOAT, width, 0) for width in (4, 8)]
+    heads += [(tag, width, 0) for tag in (_Tag.UNSIGNED, _Tag.SIGNED) for width in (1, 2, 4, 8)]
+    heads += [(_Tag.EXTENSION, 0, length) for length in (1, 2, 4, 8, 16)]
+    heads += [(_Tag.TEXT, width, 0) for width in (1, 2, 4)]
+    heads += [(tag, width, 0) for tag in (_Tag.ARRAY, _Tag.MAP) for width in (2, 4)]
+    heads += [(_Tag.SIGNED, 0, number) for number in range(0xE0, 0x100)]
+    return b"".join(bytes([*head, 0]) for head in heads)
 
 
-_encode = msgspec.json.Encoder(enc_hook=_instant).encode
+_HEADS = _heads()
 
 
-def _as_json(record: memoryview) -> bytes:
-    """The same record, or _LEFT_OUT where JSON would lose something: a repeated name, a NaN, or bytes."""
-    if len(record) > _SMALL_RECORD_BYTES:
-        return _LEFT_OUT
-    try:
-        members = msgpack.unpackb(record, max_array_len=0)
-        values = list(members.values())
-        "".join(members)  # Fails unless every name is text.
-        if not _FLAT.issuperset(map(type, values)):
-            return _LEFT_OUT
-        text = _encode(members)
-    except (ValueError, OverflowError, AttributeError, TypeError):
-        return _LEFT_OUT
-    is_whole = record[0] - _FIXMAP == len(values) or record[:3] == _MAP_16 + len(values).to_bytes(2)
-    return text if is_whole and (b"null" not in text or text.count(b"null") == values.count(None)) else _LEFT_OUT
+def _head(byte: Int) -> tuple[Int, Int, Int]:
+    head = Span.constant(_HEADS).item(byte, 4)
+    return head.byte(0), head.byte(1), head.byte(2)
 
 
-def _members(record: memoryview) -> tuple[tuple[object, object], ...]:
-    if len(record) > RECORD_BYTES_MAX:
-        raise Refusal.too_long()
-    try:
-        walker = msgpack.Unpacker(max_buffer_size=len(record) + 1)
-        walker.feed(record)
-        walker.skip()  # Unpacking makes room for as many items as an array claims, so first see that they are there.
-        members = msgpack.unpackb(record, object_pairs_hook=tuple, strict_map_key=False)
-    except msgpack.StackError:
-        raise Refusal.too_deep() from None
-    except (ValueError, msgpack.OutOfData) as error:
-        why = str(error) or "it is cut short or malformed"
-        raise Refusal(Code.UNREADABLE, f"the record is not one whole MessagePack map: {why}") from None
-    if type(members) is not tuple:
-        raise Refusal(Code.UNREADABLE, "the record is not a MessagePack map: send one map of fields a record")
-    return members
+def _transcribe(record: Transcript, _: Span) -> None:
+    # For what is open: twice the count of its names and values to come, plus one if it is a map.
+    outer, depth, left = Span.scratch(8 * NESTING_MAX), Var(Int.of(0)), Var(Int.of(2))
+    with loop() as values:
+        record.room()
+        tag, width, number = _head(record.data.byte(record.take(1)))
+        number |= record.big_endian(width)
+        record.refuse((depth.value == 0) & (tag != _Tag.MAP), Fault.NOT_A_RECORD)
+        is_name = left.value & 3 == 1
+        left.value -= 2
+        with block() as written:
+            with when(tag == _Tag.TEXT, likely=True):
+                record.text(number)
+                written.leave()
+            with when(is_name, likely=False):  # No column has such a name.
+                record.at.value = _skip(record.data, record.at.value - width - 1, record.end)
+                record.refuse(record.at.value > record.end, Fault.CUT_SHORT)
+                record.line.literal(b'""')
+                written.leave()
+            with when(tag < _Tag.ARRAY):
+                _scalar(record, tag, width, number)
+                written.leave()
+            record.refuse(depth.value == NESTING_MAX, Fault.TOO_DEEP)
+            is_map = (tag == _Tag.MAP).as_int()
+            outer.set(depth.value, left.value)
+            depth.value, left.value = depth.value + 1, number << is_map + 1 | is_map
+            record.mark(ord("[") + is_map * 0x20)
+            values.repeat(number != 0)
+        with loop() as closing:
+            closing.leave(left.value > 1)
+            record.mark(ord("]") + left.value * 0x20)
+            depth.value -= 1
+            values.leave(depth.value == 0)
+            left.value = outer.get(depth.value)
+        record.mark(select(left.value & 3 == 3, Int.of(ord(":")), Int.of(ord(","))))
 
 
-def _field(value: object) -> tuple[Form, bytes]:
-    if not isinstance(value, msgpack.Timestamp):
-        return parsed_field(value)
-    try:
-        return Form.SCALAR, _instant(value).encode()
-    except (ValueError, OverflowError):
-        return Form.OTHER, f"{value.seconds} seconds from 1970".encode()
+def _scalar(record: Transcript, tag: Int, width: Int, number: Int) -> None:
+    with block() as written:
+        with when(tag <= _Tag.SIGNED):
+            sign = (tag == _Tag.SIGNED).as_int(128) << (8 * width.max(1) - 1).unsigned(128)
+            record.integer((number.unsigned(128) ^ sign) - sign)
+            written.leave()
+        with when(tag == _Tag.FLOAT):
+            record.float(number, width == 4)
+            written.leave()
+        with when(tag == _Tag.NIL):
+            record.line.literal(b"null")
+            written.leave()
+        with when(tag == _Tag.BOOLEAN):
+            record.truth(number != 0)
+            written.leave()
+        record.refuse(tag == _Tag.UNUSED, Fault.MALFORMED)
+        with when(tag == _Tag.EXTENSION), when(record.data.byte(record.take(1)) == _TIMESTAMP_TYPE):
+            _timestamp(record, number)
+            written.leave()
+        record.take(number)
+        record.misfit("bytes")
+
+
+def _timestamp(record: Transcript, length: Int) -> None:
+    record.refuse((length != 4) & (length != 8) & (length != 12), Fault.MALFORMED)
+    nanos = Var(record.big_endian((length == 12).as_int() * 4))
+    seconds = Var(record.big_endian(length.min(8)))
+    with when(length == 8):
+        nanos.value, seconds.value = seconds.value >> 34, seconds.value & (1 << 34) - 1
+    record.refuse(nanos.value >= 10**9, Fault.MALFORMED)
+    record.instant(seconds.value, nanos.value)
+
+
+@routine
+def _skip(data: Span, start: Int, end: Int) -> Int:
+    """The place after a value, which is past `end` if it is cut short."""
+    at, left = Var(start), Var(Int.of(1))
+    with loop() as values:
+        values.leave(at.value >= end)
+        tag, width, short = _head(data.byte(at.value))
+        number, at.value = Var(short), at.value + 1 + width
+        values.leave(at.value > end)
+        with count(at.value, start=at.value - width) as n:
+            number.value = number.value << 8 | data.byte(n)
+        with either(tag >= _Tag.ARRAY) as (container, scalar):
+            with container:
+                left.value += number.value << (tag == _Tag.MAP).as_int()
+            with scalar:
+                at.value += (tag >= _Tag.TEXT).as_int() * number.value + (tag == _Tag.EXTENSION).as_int()
+        left.value -= 1
+        with when(left.value == 0):
+            give(at.value)
+    return end + 1
+
+
+def _cut(data: Span, start: Int, stop: Int, add: Callable[[Int, Int], None]) -> None:
+    """Maps end to end, or in one array. From anything else on, the rest stays whole, to be refused."""
+    at = Var(start)
+    with when(start < stop):
+        tag, width, _ = _head(data.byte(start))
+        with when(tag == _Tag.ARRAY), when(_skip(data, start, stop) == stop):
+            at.value += 1 + width
+    with loop() as maps:
+        maps.leave(at.value >= stop)
+        is_item = (at.value > start) & (_head(data.byte(start))[0] == _Tag.ARRAY)
+        is_map = _head(data.byte(at.value))[0] == _Tag.MAP
+        end = select(is_map | is_item, _skip(data, at.value, stop).min(stop), stop)
+        add(at.value, end)
+        at.value = end
+
+
+_TRANSCODE, _split = Transcoder(_transcribe), splitter(_cut)

@@ -1,7 +1,7 @@
 """The words for a value that is refused: its column, the value, and the cure."""
 
-import json
 import re
+from json.encoder import encode_basestring
 
 from postline.views.functions.scalars import Flaw
 from postline.views.plan.program import Element
@@ -35,7 +35,7 @@ def bad_op(element: Element, text: bytes) -> str:
 
 
 def shown(text: bytes) -> str:
-    head = json.dumps(text[:_SHOWN_BYTES_MAX].decode(errors="ignore"), ensure_ascii=False)
+    head = encode_basestring(text[:_SHOWN_BYTES_MAX].decode(errors="ignore"))
     return head if len(text) <= _SHOWN_BYTES_MAX else f"{head}... ({len(text):,} bytes)"
 
 
