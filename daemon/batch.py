@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from postline.adapters.arrivals import Arrival
-from postline.adapters.files import InputFile, OutputFolder
+from postline.adapters.files.output_folder import OutputFolder
+from postline.adapters.files.reading import InputFile
 from postline.daemon.books import Books
 from postline.daemon.errors import UserError
 from postline.daemon.register import PARKED_COLUMNS, REJECT_COLUMNS, as_text

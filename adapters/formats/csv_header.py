@@ -1,14 +1,17 @@
 """Finds a CSV file's header, separator and width, by looking for the names that its input declares."""
 
 import csv
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from postline.adapters.formats.blocks import FileError
 from postline.adapters.formats.cells import slot_of
 
 HEADER_LINES_MAX = 50
+LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES = 200
 
@@ -21,15 +24,30 @@ class Header:
     width: int  # The cells of a row. Any beyond the headings are empty, as a separator at the end of a line leaves.
 
 
-def find_header(lines: Sequence[bytes], names: Sequence[str]) -> Header:
-    """The first line that names the most columns."""
-    texts = [line.decode("utf-8-sig", errors="replace") for line in lines[: HEADER_LINES_MAX + _SAMPLE_LINES]]
-    candidates = [
-        (len({slot_of(cell, names) for cell in cells} - {None}), -index, len(cells), separator, cells)
-        for index, text in enumerate(texts[:HEADER_LINES_MAX])
-        for separator in _SEPARATORS
-        for cells in [_cells(text, separator)]
+def renamed(headings: Sequence[str], columns: Mapping[str, str]) -> list[str]:
+    """`columns` gives a column the heading that holds it. Another heading with that column's name is then ignored."""
+    fields = [field.strip() for field in columns.values()]
+    found = {place: slot for place, each in enumerate(headings) if (slot := slot_of(each, fields)) is not None}
+    names = list(columns)
+    taken = [names[slot] for slot in found.values()]
+    return [
+        names[found[place]] if place in found else each if slot_of(each, taken) is None else f"{each} (replaced)"
+        for place, each in enumerate(headings)
     ]
+
+
+def find_header(start: bytes, names: Sequence[str], columns: Mapping[str, str]) -> Header:
+    """The first line that names the most columns."""
+    lines = islice(LINE.finditer(start), HEADER_LINES_MAX + _SAMPLE_LINES)
+    texts = [line[0].decode("utf-8-sig", errors="replace") for line in lines]
+    candidates = []
+    for index, text in enumerate(texts[:HEADER_LINES_MAX]):
+        for separator in _SEPARATORS:
+            cells = _cells(text, separator)
+            slots = {slot_of(cell, names) for cell in (renamed(cells, columns) if columns else cells)} - {None}
+            candidates.append((len(slots), -index, len(cells), separator, cells))
+        if max(candidates[-len(_SEPARATORS) :])[0] >= len(names) - 1:  # Only _op is left, which few files have.
+            break
     named, negated_index, _, separator, cells = max(candidates, key=lambda candidate: candidate[:3])
     if not named:
         raise FileError(

@@ -7,7 +7,7 @@ which keeps each row's line and bytes, so that a bad one costs only itself.
 import csv
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from io import BufferedIOBase
 
@@ -18,7 +18,7 @@ import pyarrow.csv
 from postline.adapters.arrivals import Decoded
 from postline.adapters.formats.blocks import Chunk, FileError, blocks
 from postline.adapters.formats.cells import Headings
-from postline.adapters.formats.csv_header import Header, find_header
+from postline.adapters.formats.csv_header import LINE, Header, find_header, renamed
 from postline.adapters.formats.csv_spellings import Spellings
 from postline.adapters.formats.fields import RECORD_BYTES_MAX, Refusal, slot_names
 from postline.adapters.formats.json_records import converter_of
@@ -38,44 +38,78 @@ class _Rows:
     refusals: dict[int, Refusal] = field(default_factory=dict)
 
 
-def read_csv(
-    element: Element, file: BufferedIOBase, notes: list[str], decimal_mark: str | None, date_order: str | None
-) -> Iterator[Chunk]:
-    text = _Text(file)
-    block = text.next_block()
-    if not block.strip():
-        return
-    lines = block.splitlines(keepends=True)
-    header = find_header(lines, slot_names(element))
-    headings, converter = Headings(element, header.headings), converter_of(element)
-    spellings = Spellings(element.columns, header.separator, decimal_mark, date_order)
-    if header.line > 1:
-        notes.append(f"the header is line {header.line}, and what is above it was skipped")
-    notes += headings.notes
+class CsvReader:
+    """Reads one file: either whole, or its header and then blocks of its rows as it grows."""
 
-    def decode(rows: _Rows) -> Decoded:
+    def __init__(
+        self,
+        element: Element,
+        notes: list[str],
+        columns: Mapping[str, str],
+        decimal_mark: str | None,
+        date_order: str | None,
+    ) -> None:
+        self._element, self._notes, self._columns = element, notes, columns
+        self._conventions = decimal_mark, date_order
+        self._converter = converter_of(element)
+
+    def read(self, file: BufferedIOBase) -> Iterator[Chunk]:
+        text = _Text(blocks(file), 1)
+        block = text.next_block()
+        if block.strip():
+            self.read_header(block)
+        while block.strip() or (block and text.line > 1):
+            if chunk := self._chunk(block, text):
+                yield chunk
+            block = text.next_block()
+
+    def read_header(self, start: bytes) -> None:
+        """Call it first, with the whole lines at the start of the file."""
+        header = self._header = find_header(start, slot_names(self._element), self._columns)
+        self._headings = Headings(self._element, renamed(header.headings, self._columns))
+        self._spellings = Spellings(self._element.columns, header.separator, *self._conventions)
+        if header.line > 1:
+            self._notes.append(f"the header is line {header.line}, and what is above it was skipped")
+        self._notes += self._headings.notes
+
+    def whole_rows(self, lines: bytes) -> int:
+        """How many of these bytes are left once a row that ends within a quote is taken off."""
+        if b'"' not in lines:
+            return len(lines)
+        separator = re.escape(self._header.separator)
+        cell = rf'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^\n{separator}]*+'
+        rows = re.match(rf"(?:{cell}(?:{separator}{cell})*+\n)*+".encode(), lines)
+        return rows.end() if rows else 0
+
+    def read_rows(self, block: bytes, line: int) -> Chunk | None:
+        """Whole rows, from this line of the file on."""
+        return self._chunk(block, _Text(iter(()), line))
+
+    def _chunk(self, block: bytes, text: "_Text") -> Chunk | None:
+        above = 0
+        while text.line <= self._header.line and (end := LINE.match(block, above)):
+            above, text.line = end.end(), text.line + 1
+        if not (block := block[above:]):
+            return None
+        rows = _regular_rows(block, text, self._header) or _any_rows(block, text, self._header)
+        return Chunk(self._decode(rows), rows.originals, rows.lines) if len(rows.lines) else None
+
+    def _decode(self, rows: _Rows) -> Decoded:
+        headings, spellings = self._headings, self._spellings
         cells = {slot: rows.columns[place] for slot, place in headings.places.items()}
         refusals = spellings.shortened(cells) | rows.refusals
         if spellings.trusts_points:
-            decoded = converter.convert(headings.fields(cells, refusals))
+            decoded = self._converter.convert(headings.fields(cells, refusals))
             if decoded.refusals.num_rows == len(refusals):
                 return decoded
-        return converter.convert(headings.fields(spellings.respell(cells, rows.lines), refusals))
-
-    text.line += header.line
-    block = b"".join(lines[header.line :]) or text.next_block()
-    while block:
-        rows = _regular_rows(block, text, header) or _any_rows(block, text, header)
-        if len(rows.lines):
-            yield Chunk(decode(rows), rows.originals, rows.lines)
-        block = text.next_block()
+        return self._converter.convert(headings.fields(spellings.respell(cells, rows.lines), refusals))
 
 
 class _Text:
     """A file's blocks, and the number of the next line to be parsed."""
 
-    def __init__(self, file: BufferedIOBase) -> None:
-        self._blocks, self.line, self.unparsed = blocks(file), 1, b""
+    def __init__(self, blocks: Iterator[tuple[pa.Buffer, bool]], line: int) -> None:
+        self._blocks, self.line, self.unparsed = blocks, line, b""
 
     def next_block(self) -> bytes:
         if self.unparsed:

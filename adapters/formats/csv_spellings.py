@@ -96,7 +96,8 @@ class _Convention:
         for text, each in readings.items():
             if in_doubt and len(set(each.values())) > 1:
                 choices = " or ".join(f"{self._option} {choice} (for {meaning})" for choice, meaning in each.items())
-                raise FileError(f'"{text}" can be read in two ways. Say which, with {choices}.', texts[text])
+                setting = f"In postline.toml, that is {self._option.lstrip('-').replace('-', '_')}."
+                raise FileError(f'"{text}" can be read in two ways. Say which, with {choices}. {setting}', texts[text])
         return {
             text: spelling
             for text, each in readings.items()

@@ -11,6 +11,7 @@ import pyarrow.parquet
 
 from postline.adapters.formats.blocks import Chunk, FileError
 from postline.adapters.formats.cells import Headings, slot_of
+from postline.adapters.formats.csv_header import renamed
 from postline.adapters.formats.encode import json_rows
 from postline.adapters.formats.json_records import converter_of
 from postline.views.plan.program import Element
@@ -20,14 +21,17 @@ _CHUNK_ROWS_MAX = 1 << 14
 _CHUNK_BYTES = 8 << 20
 
 
-def read_parquet(element: Element, file: BinaryIO, notes: list[str]) -> Iterator[tuple[Chunk, float]]:
-    """Each chunk, and the share of the file that has been read with it."""
+def read_parquet(element: Element, file: BinaryIO, notes: list[str], columns: Mapping[str, str]) -> Iterator[Chunk]:
+    """`columns` gives a column the field that holds it, with dots between nested names."""
     # In nanoseconds, the old 96-bit timestamps would wrap around outside the years 1677 to 2262.
     table = pyarrow.parquet.ParquetFile(
         file, coerce_int96_timestamp_unit="us", buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
     )
     names, metadata = table.schema_arrow.names, table.metadata
-    headings, converter = Headings(element, names), converter_of(element)
+    nested = {field.lower() for field in columns.values()} - {name.lower() for name in names}
+    if nested:
+        names += [name for name in _flat(table.schema_arrow.empty_table()).column_names if name.lower() in nested]
+    headings, converter = Headings(element, renamed(names, columns)), converter_of(element)
     notes += headings.notes
     wanted = {slot: names[place] for slot, place in headings.places.items()}
     size = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
@@ -35,6 +39,7 @@ def read_parquet(element: Element, file: BinaryIO, notes: list[str]) -> Iterator
     lists = {wanted[n]: each for n, each in enumerate(element.columns) if n in wanted and each.type.kind is Kind.LIST}
     done = 0
     for batch in table.iter_batches(chunk_rows, columns=list(wanted.values()), use_threads=False):
+        batch = _flat(pa.table(batch)).combine_chunks().to_batches()[0] if nested else batch
         texts = {
             name: _as_json(lists[name], batch[name]) if name in lists else _as_text(name, batch[name])
             for name in wanted.values()
@@ -42,7 +47,13 @@ def read_parquet(element: Element, file: BinaryIO, notes: list[str]) -> Iterator
         decoded = converter.convert(headings.fields({slot: texts[name] for slot, name in wanted.items()}, {}))
         rows = pa.arange(done + 1, done + batch.num_rows + 1)
         done += batch.num_rows
-        yield Chunk(decoded, partial(_originals, texts), rows), done / metadata.num_rows
+        yield Chunk(decoded, partial(_originals, texts), rows)
+
+
+def _flat(table: pa.Table) -> pa.Table:
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table
 
 
 def _as_text(name: str, values: pa.Array) -> pa.Array:

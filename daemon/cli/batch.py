@@ -38,7 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from postline.adapters.files import InputFile, OutputFolder
+    from postline.adapters.files.output_folder import OutputFolder
+    from postline.adapters.files.reading import InputFile
+    from postline.adapters.files.settings import Input
     from postline.adapters.formats.blocks import FileError
     from postline.daemon.batch import input_named, outputs_named, run_batch
     from postline.daemon.configuration import load_program
@@ -50,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     outputs = outputs_named(program, only, arguments.show_local)
     try:
         files = [
-            InputFile(input_named(program, name), path, arguments.decimal_mark, arguments.date_order)
+            InputFile(input_named(program, name), path, Input(decimal_mark=arguments.decimal_mark, date_order=arguments.date_order))
             for name, path in map(_name_and_path, arguments.files)
         ]
         with _progress(sum(file.size for file in files)) as advance:

@@ -16,7 +16,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from postline.adapters.files import InputFile, OutputFolder
+from postline.adapters.files.output_folder import OutputFolder
+from postline.adapters.files.reading import InputFile
+from postline.adapters.files.settings import Input
 from postline.adapters.formats import RECORD_BYTES_MAX, blocks
 from postline.adapters.formats.blocks import FileError
 from postline.views.events import Op
@@ -35,7 +37,7 @@ ROWS = [
 def read_path(path, element=PAYMENTS, **options):
     """(row or code, line, original) for each record."""
     found = []
-    for part, _ in InputFile(element, path, **options).parts():
+    for part, _ in InputFile(element, path, Input(**options)).parts():
         rows = pa.arange(0, part.decoded.records.num_rows)
         lines = [int(position.rpartition(":")[2]) for position in part.positions(rows).to_pylist()]
         found += zip(results(element, part.decoded), lines, part.originals(rows).to_pylist(), strict=True)

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from postline.adapters.files import InputFile
+from postline.adapters.files.reading import InputFile
 from postline.adapters.formats import Reading, decoder, lists
 from postline.adapters.formats.blocks import FileError
 from postline.views.plan.program import Access, Element

@@ -1,0 +1,161 @@
+"""Reads one whole file, in any format and compression, a part at a time."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from io import BufferedReader
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING, BinaryIO
+
+import pyarrow as pa
+
+from postline.adapters.arrivals import Messages, Part
+from postline.adapters.files.names import CODECS, FORMATS, codec_of, label
+from postline.adapters.files.settings import LINE_FORMATS, Input
+from postline.adapters.formats import Decoder, decoder, part, split_lines
+from postline.adapters.formats.blocks import Chunk, FileError, blocks
+from postline.views.plan.program import Element
+
+if TYPE_CHECKING:
+    from postline.adapters.formats.csv_records import CsvReader
+
+_JSON_ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\{")
+_UTF_16 = re.compile(rb"\xff\xfe|\xfe\xff")
+
+
+def content(file: BufferedReader, name: str) -> BufferedReader:
+    """What an open file holds, decompressed. The file stays open when this is dropped."""
+    if (codec := codec_of(name)) is None:
+        return file
+    return BufferedReader(pa.CompressedInputStream(open(file.fileno(), "rb", buffering=0, closefd=False), codec))
+
+
+@contextmanager
+def seekable(stream: BinaryIO) -> Iterator[BinaryIO]:
+    if stream.seekable():
+        yield stream
+        return
+    with TemporaryFile() as copy:
+        shutil.copyfileobj(stream, copy)
+        copy.seek(0)
+        yield copy
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Whatever is wrong with a file's content becomes a FileError that names it. A failing disk stays an OSError."""
+    try:
+        yield
+    except FileError as error:
+        raise FileError(f"{label(path)}{f':{error.line}' if error.line else ''}: {error}") from None
+    except (OSError, EOFError, UnicodeError, pa.ArrowException) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise FileError(f"{label(path)}: it cannot be read as {''.join(path.suffixes)}: {error}") from None
+
+
+class Reader:
+    """Reads any of one input's files. Its methods raise FileError."""
+
+    def __init__(self, element: Element, settings: Input) -> None:
+        self.element, self.settings = element, settings
+        self._decoders: dict[str, Decoder] = {}
+
+    def format(self, path: Path) -> str:
+        if (format := self.settings.format_for(path.name)) is None:
+            endings = f"{', '.join(FORMATS)}, and then perhaps {', '.join(CODECS)}"
+            raise FileError(f"its name must end in {endings}. Or set its format in postline.toml.")
+        return format
+
+    def decoder(self, format: str) -> Decoder:
+        if format not in self._decoders:
+            self._decoders[format] = decoder(self.element, self.settings.reading(format))
+        return self._decoders[format]
+
+    def parts(self, path: Path, stream: BufferedReader, notes: list[str]) -> Iterator[Part]:
+        """`notes` gathers what was skipped or assumed."""
+        format, settings = self.format(path), self.settings
+        if settings.encoding and format in (*LINE_FORMATS, "csv"):
+            stream = BufferedReader(pa.transcoding_input_stream(pa.PythonFile(stream, "r"), settings.encoding, "utf-8"))
+        if format in (*LINE_FORMATS, "csv") and _UTF_16.match(stream.peek(2)):
+            raise FileError("it is in UTF-16. Save it as UTF-8, or give utf-16 as its encoding.")
+        if format in LINE_FORMATS:
+            yield from self._json_lines(path, stream, format)
+        elif format == "csv":
+            yield from (part_of(path, chunk) for chunk in self.csv(notes).read(stream))
+        elif format == "parquet":
+            from postline.adapters.formats.parquet_records import read_parquet
+
+            with seekable(stream) as file:
+                yield from (part_of(path, chunk) for chunk in read_parquet(self.element, file, notes, settings.columns))
+        else:
+            yield from self._records(path, stream, format)
+
+    def csv(self, notes: list[str]) -> "CsvReader":
+        from postline.adapters.formats.csv_records import CsvReader
+
+        settings = self.settings
+        return CsvReader(self.element, notes, settings.columns, settings.decimal_mark, settings.date_order)
+
+    def decode(self, format: str, path: Path, messages: Messages, numbers: pa.Array, before: int) -> Part:
+        decoded = self.decoder(format).decode(messages)
+        return part(decoded, messages, partial(_positions, path, numbers, before))
+
+    def _json_lines(self, path: Path, stream: BufferedReader, format: str) -> Iterator[Part]:
+        before = 0
+        for block, _ in blocks(stream):
+            if not before and _JSON_ARRAY.match(block):
+                raise FileError("it is one JSON array. Write one object a line, as `jq -c '.[]'` does.")
+            messages, numbers = split_lines(block)
+            if len(messages):
+                yield self.decode(format, path, messages, numbers, before)
+            before += count_lines(block, messages, numbers)
+
+    def _records(self, path: Path, stream: BufferedReader, format: str) -> Iterator[Part]:
+        before = 0
+        for messages in self.decoder(format).read(stream):  # type: ignore[attr-defined]
+            yield self.decode(format, path, messages, pa.arange(1, len(messages) + 1), before)
+            before += len(messages)
+
+
+def count_lines(block: bytes | pa.Buffer, messages: Messages, numbers: pa.Array) -> int:
+    """The line ends in a block, of which splitting it has counted nearly all."""
+    if not len(messages):
+        return bytes(block).count(b"\n")
+    return int(numbers[-1].as_py()) - 1 + bytes(block[messages.ends[-1].as_py() :]).count(b"\n")
+
+
+def part_of(path: Path, chunk: Chunk) -> Part:
+    return Part(chunk.decoded, chunk.originals, partial(_positions, path, chunk.lines, chunk.lines_before))
+
+
+def _positions(path: Path, numbers: pa.Array, before: int, rows: pa.Array) -> pa.Array:
+    name = label(path)
+    return pa.array([f"{name}:{before + number}" for number in numbers.take(rows).to_pylist()], pa.string())
+
+
+class InputFile:
+    """A file that is named to a batch, which may be a pipe. Raises FileError, here and while reading."""
+
+    def __init__(self, element: Element, path: Path, settings: Input | None = None) -> None:
+        self.element, self.path = element, path
+        self.notes: list[str] = []
+        self._reader = Reader(element, settings or Input())
+        with naming(path):
+            if not path.exists() or path.is_dir():
+                raise FileError("there is no such file.")
+            self._reader.format(path)
+        self.size = path.stat().st_size
+
+    def parts(self) -> Iterator[tuple[Part, int]]:
+        """The records in order, each lot with about how many bytes of the file have been read."""
+        is_empty = True
+        with naming(self.path), self.path.open("rb") as file:
+            for each in self._reader.parts(self.path, content(file, self.path.name), self.notes):
+                is_empty = False
+                yield each, file.tell() if file.seekable() else 0
+        if is_empty:
+            self.notes.append("it holds no records")
