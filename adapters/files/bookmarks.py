@@ -18,7 +18,9 @@ _logger = logging.getLogger(__name__)
 class Bookmarks:
     def __init__(self, element: Element, progress: Mapping[str, int]) -> None:
         self._element, self._prefix = element, f"{element.name.lower()}/"
-        self.marks = {key.removeprefix(self._prefix): at for key, at in progress.items() if key.startswith(self._prefix)}
+        self.marks = {
+            key.removeprefix(self._prefix): at for key, at in progress.items() if key.startswith(self._prefix)
+        }
 
     def arrival(self, part: Part | None, marks: Mapping[str, int], *, backlog: bool = False) -> Arrival:
         """The records and the marks that account for them, which are committed together."""

@@ -54,10 +54,17 @@ class Generation:
         self.offset, self.lines = self.offset + len(block), self.lines + lines
         self.tail = fingerprint((tail + block[-TAIL_BYTES:])[-TAIL_BYTES:])
 
-    def end_at(self, descriptor: int, size: int) -> None:
-        """A copy lacks the lines that were read between the copying and the truncation. From now on it is the whole."""
-        behind = min(size - self.start, TAIL_BYTES)
-        self.offset, self.tail = size, fingerprint(os.pread(descriptor, behind, size - behind))
+
+def content_mark(descriptor: int, size: int) -> str:
+    """The mark of a copy that ends short of its generation, by which it is known again once it is compressed."""
+    behind = min(size, TAIL_BYTES)
+    return f"copy/{size}-{fingerprint(os.pread(descriptor, behind, size - behind)):x}"
+
+
+def is_start_of(copy: int, size: int, original: int) -> bool:
+    """Judged by both ends of the copy."""
+    length = min(size, TAIL_BYTES)
+    return size > 0 and all(os.pread(copy, length, at) == os.pread(original, length, at) for at in (0, size - length))
 
 
 def past_zeros(descriptor: int) -> int:

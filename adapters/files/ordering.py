@@ -15,7 +15,7 @@ def in_key_order(window: Element, rows: pa.Table) -> pa.Table:
     shown = [column for column in window.key_columns if not column.hidden]
     if len(shown) < len(window.key):
         shown += [column for column in window.visible_columns if column not in shown]
-    columns = {}
+    columns: dict[str, pa.ChunkedArray] = {}
     for column in shown:
         kind, values = column.type, rows[column.name]
         if kind.kind is not Kind.LIST:  # Arrow sorts neither lists nor 64-bit decimals.

@@ -11,8 +11,8 @@ import pyarrow as pa
 from postline.adapters.contract import WindowChange
 from postline.adapters.files.claims import Claim
 from postline.adapters.files.names import CODECS
-from postline.adapters.files.settings import Output
 from postline.adapters.files.ordering import in_key_order
+from postline.adapters.files.settings import Output
 from postline.adapters.formats.writers import WRITERS
 from postline.views.plan.program import Element
 

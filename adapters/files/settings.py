@@ -57,7 +57,7 @@ class Input(msgspec.Struct, kw_only=True):
             raise SettingsError(f"Only plain lines of UTF-8 can be followed. {cure}", *path, "follow")
         if self.encoding and format != "copybook":
             check_encoding(self.encoding, *path, "encoding")
-        self.reading("json" if format in (None, *FORMATS.values()) else format).check(element, path)
+        self.reading(format if format and format not in FORMATS.values() else "json").check(element, path)
 
 
 class Output(msgspec.Struct, kw_only=True):

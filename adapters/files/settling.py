@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Hashable, Iterable
+from pathlib import Path
 
 
 class Settling:
@@ -43,7 +44,7 @@ def has_writer(descriptor: int) -> bool:
 def _is_remote(descriptor: int) -> bool:
     """NFS and SMB refuse a lease in the same words whenever the server has not delegated the file."""
     device = os.fstat(descriptor).st_dev
-    with open("/proc/self/mountinfo", errors="replace") as mounts:
+    with Path("/proc/self/mountinfo").open(errors="replace") as mounts:
         kinds = [
             line.partition(" - ")[2] for line in mounts if line.split()[2] == f"{os.major(device)}:{os.minor(device)}"
         ]

@@ -46,7 +46,7 @@ class FileSink:
 
     async def publish(self, places: Mapping[str, int], changes: Sequence[WindowChange]) -> None:
         if changes:
-            await self._run(lambda: [self._windows[change.window].change(change) for change in changes])
+            await self._run(partial(self._change, changes))
         outputs = self._all
         for name, commit in places.items():
             outputs[name].commit, outputs[name].is_at_commit = commit, True
@@ -78,6 +78,10 @@ class FileSink:
                 self._windows[element.name] = WindowFile(element, settings, claim)
             else:
                 self._streams[element.name] = StreamFiles(element, settings, claim)
+
+    def _change(self, changes: Sequence[WindowChange]) -> None:
+        for change in changes:
+            self._windows[change.window].change(change)
 
     def _roll(self) -> None:
         for files in self._all.values():

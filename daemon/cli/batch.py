@@ -52,7 +52,11 @@ def run(arguments: argparse.Namespace) -> int:
     outputs = outputs_named(program, only, arguments.show_local)
     try:
         files = [
-            InputFile(input_named(program, name), path, Input(decimal_mark=arguments.decimal_mark, date_order=arguments.date_order))
+            InputFile(
+                input_named(program, name),
+                path,
+                Input(decimal_mark=arguments.decimal_mark, date_order=arguments.date_order),
+            )
             for name, path in map(_name_and_path, arguments.files)
         ]
         with _progress(sum(file.size for file in files)) as advance:
