@@ -30,7 +30,7 @@ AFTER = "_after"  # No column's name starts with an underscore.
 STALL_SECONDS_MAX = 60.0
 HEARTBEAT_SECONDS = 15.0
 _WRITE_BYTES = 256 << 10
-_ROWS_PER_EVENT = 4096
+_ROWS_PER_EVENT = 1024
 _LOG_MARK_LENGTH = 8
 _HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 

@@ -22,7 +22,7 @@ from postline.views.plan.program import Element
 SUBSCRIBERS_MAX = 100
 SNAPSHOTS_BYTES_MAX = 256 << 20  # While so much is being sent, the next snapshot waits.
 _REST_PER_COPY = 50  # One that keeps falling behind pauses posting for a fiftieth of the time at most.
-_IDLE_SECONDS = 1.0
+_IDLE_SECONDS = 0.4  # How soon one that has hung up is noticed.
 _FINISH_SECONDS_MAX = 1.0
 
 
@@ -92,7 +92,7 @@ class Subscriptions:
             self._changed.notify()
 
     async def records(self, stream: Element, cursor: int) -> AsyncGenerator[list[Change], None]:
-        """A stream's changes, a few at a time, and none each second that it is idle. It ends as the service stops."""
+        """A stream's changes, a few at a time, and none now and then while idle. It ends as the service stops."""
         yield [Change(cursor, rows=())]
         while not self._is_over(cursor):
             if not await self._wait(cursor):

@@ -8,10 +8,12 @@ import resource
 import shlex
 import signal
 import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
 from http.client import HTTPException
+from pathlib import Path
 
 import pytest
 import redis
@@ -56,6 +58,11 @@ def test_the_commands_that_init_prints_work(tmp_path):
         assert "Did you mean transfers?" in refusal("post", "transfer", os.devnull, "--url", daemon.url)
         assert "Is a directory" in refusal("post", "transfers", folder, "--url", daemon.url)
         assert "no column" in refusal("view", "balances", "\udcff=\udcff", "--url", daemon.url)
+
+        example = (Path(__file__).parents[2] / "docs/client.md").read_text().split("```")[1].removeprefix("python")
+        script = example.replace("http://127.0.0.1:8420", daemon.url) + "        break\nimport sys; print(*sys.modules)"
+        printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+        assert (printed.count("Decimal('87.25')"), "pyarrow" in printed, "aiohttp" in printed) == (2, False, False)
         assert daemon.stop(signal.SIGINT) == 0
 
 

@@ -22,6 +22,7 @@ from postline.daemon.http.access import Gate
 from postline.daemon.http.address import Address
 from postline.daemon.http.api import Api
 from postline.daemon.http.server import Listener, listening
+from postline.daemon.storage.log import SegmentLog
 from postline.daemon.subscriptions import history, hub, logged
 from postline.views.sql import compile_program
 from tests.daemon.harness import running
@@ -190,6 +191,21 @@ def test_a_place_that_is_not_in_this_log_gets_a_snapshot_and_the_reason(client, 
     with closing(client.subscribe("items", after=after)) as followed:
         change = next(followed)
     assert (change.is_snapshot, reason in change.reason, change.rows) == (True, True, client.read("items"))
+
+
+def test_a_log_that_cannot_be_read_ends_a_stream_and_gives_a_window_a_snapshot(client, monkeypatch):
+    def unreadable(*_):
+        raise OSError("the disk is gone")
+
+    wait_for_subscribers(client, 0)
+    monkeypatch.setattr(SegmentLog, "outbound", unreadable)
+    before = client.post("items", [{"k": 7}]).commit
+    client.post("items", [{"k": 7, "_op": "delete"}])
+    with pytest.raises(Refused, match="the disk is gone"):
+        list(client.subscribe("edits", after=before))
+    with closing(client.subscribe("items", after=before)) as followed:
+        _, change = itertools.islice(followed, 2)
+    assert (change.is_snapshot, "cannot be read" in change.reason, change.rows) == (True, True, client.read("items"))
 
 
 @contextmanager
