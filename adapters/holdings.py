@@ -15,7 +15,7 @@ class Holdings(Protocol):
         """The keys for which events are parked, each once, in the window's key columns."""
 
     async def wait_for_commit(self, seconds: float) -> None:
-        """Return once there is a commit that the last `missing_keys` did not see, or after this long."""
+        """Return once there has been a commit since it last returned, or after this long."""
 
 
 @runtime_checkable

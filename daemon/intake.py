@@ -122,11 +122,11 @@ class _Holdings:
 
     async def missing_keys(self, window: str) -> pa.Table:
         await self._settle()
-        self._seen_commit, keys = await self._loop.read(lambda books: books.engine.missing_keys(window))
-        return keys
+        return (await self._loop.read(lambda books: books.engine.missing_keys(window)))[1]
 
     async def wait_for_commit(self, seconds: float) -> None:
         await self._loop.changed.within(seconds, lambda: self._loop.durable > self._seen_commit)
+        self._seen_commit = self._loop.durable
 
     async def _settle(self) -> None:
         """A reader may overtake an arrival that is still queued."""
