@@ -29,7 +29,7 @@ STAGES = {
     "The log": ["daemon.storage.log:SegmentLog.append"],
     "Snapshots": ["daemon.books:Books.snapshot", "daemon.storage.snapshots:Snapshots.write"],
     "Copy changed rows": ["views.engine:Engine.changed_rows", "views.engine:Engine.rows"],
-    "Rows to JSON and Kafka records": ["adapters.kafka.sink:_encode"],
+    "Rows to JSON and Kafka records": ["adapters.kafka.records:Packer.pack"],
     "LZ4 of the output": ["adapters.kafka.framing:lz4_frame"],
     "Compiling, once": ["views.staging.module:Kernel.compile"],
 }

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from postline.adapters.arrivals import Arrival
+from postline.adapters.rejects import REJECTS
 from postline.daemon.register import EVIDENCE, Register
 from postline.views.events import ANSWERS, Events, Outcome, Posting, Time
 from postline.views.plan.program import Program
@@ -41,6 +42,12 @@ class Entry:
     refusals: pa.Table = field(default_factory=lambda: _NO_ANSWERS)  # The decoders' rejections, as ANSWERS.
     evidence: pa.Table = field(default_factory=lambda: _NO_EVIDENCE)  # Of the events that were filed.
     ignored_fields: Mapping[str, int] = field(default_factory=dict)
+    rejects: pa.Table | None = None  # Those that it added to `Books.rejects`. A replay does not need them.
+
+    @property
+    def streams(self) -> Mapping[str, pa.Table]:
+        """The records for sinks: those of output streams, and the rejects."""
+        return self.posting.streams if self.rejects is None else {**self.posting.streams, REJECTS.name: self.rejects}
 
     @property
     def answers(self) -> pa.Table:
@@ -70,13 +77,14 @@ class Books:
         posting = self.engine.post(events)
         ignored = {name: part.decoded.ignored_fields for name, part in arrival.parts.items()}
         entry = Entry(events, posting, self._refusals(arrival, posting.first_event), ignored_fields=ignored)
-        answers = entry.answers
+        answers, rejects = entry.answers, []
         if self._count(entry, answers):
             entry = replace(entry, evidence=self._evidence(arrival, answers, now_us))
-            self._file(entry, answers)
+            if (rejections := self._file(entry, answers)).num_rows:
+                rejects.append(self._register.as_rejects(rejections, entry.evidence))
         if posting.generated_rejects is not None:
-            self._register.reject_generated(posting.generated_rejects, now_us)
-        return entry
+            rejects.append(self._register.reject_generated(posting.generated_rejects, now_us))
+        return replace(entry, rejects=pa.concat_tables(rejects)) if rejects else entry
 
     def replay(self, entry: Entry) -> None:
         """Post a logged entry again. Its streams and deletions are not read."""
@@ -194,14 +202,17 @@ class Books:
                 tables.append(pa.table([own["event"], part.positions(rows), times, originals], schema=EVIDENCE))
         return pa.concat_tables(tables).sort_by("event")
 
-    def _file(self, entry: Entry, answers: pa.Table) -> None:
+    def _file(self, entry: Entry, answers: pa.Table) -> pa.Table:
+        """Returns the answers that are new rejections."""
         import pyarrow.compute as pc
 
         if entry.evidence.num_rows:
             self._register.file(entry.evidence)
         outcomes = answers["outcome"]
-        self._register.reject(answers.filter(pc.and_not(pc.equal(outcomes, int(Outcome.REJECTED)), answers["repeat"])))
+        rejections = answers.filter(pc.and_not(pc.equal(outcomes, int(Outcome.REJECTED)), answers["repeat"]))
+        self._register.reject(rejections)
         self._register.settle(answers.filter(pc.equal(outcomes, int(Outcome.POSTED))))
+        return rejections
 
 
 def _tally(answers: pa.Table) -> list[tuple[int, Outcome, bool, int]]:

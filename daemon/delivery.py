@@ -1,7 +1,7 @@
 """Delivery: brings one sink's outputs from their places up to the last durable commit, and keeps them there.
 
-Streams' records and windows' deletions come from the outbox, commit by commit. Windows' rows come from the engine,
-which knows only which rows changed since it was last asked. A window whose place is older than that gets every row.
+Streams' records, rejects and windows' deletions come from the outbox, commit by commit. Windows' rows come from the
+engine, which knows only which changed since it was last asked. A window whose place is older than that gets every row.
 A publication shows all of these at one commit. Only a long catch-up publishes streams ahead of windows.
 """
 
@@ -13,12 +13,14 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from postline.adapters.contract import Sink, WindowChange, Writer
+from postline.adapters.rejects import REJECTS, TakesRejects
 from postline.daemon.books import Books
 from postline.daemon.commit_loop import CommitLoop, Durable
 from postline.daemon.commits import size_of
 from postline.daemon.connection import Connection, State
 from postline.daemon.histogram import Histogram
 from postline.daemon.outbox import Outbox
+from postline.daemon.register import as_text
 from postline.daemon.surroundings import Signal
 from postline.views.plan.program import Program
 from postline.views.plan.types import Column
@@ -48,8 +50,10 @@ class Delivery:
         self.publications = 0
         self.latency = Histogram()
         self._sink, self._loop, self._writer = sink, loop, writer
-        self._outbox = Outbox(sink.outputs, loop, self._changed)
-        self._streams = [output for output in sink.outputs if not program[output].is_window]
+        rejects = [REJECTS.name] if isinstance(sink, TakesRejects) and sink.takes_rejects else []
+        self._outputs = [*sink.outputs, *rejects]
+        self._outbox = Outbox(self._outputs, loop, self._changed)
+        self._streams = [output for output in sink.outputs if not program[output].is_window] + rejects
         self._windows = {
             window: (_no_rows(program[window].key_columns), _no_rows(program[window].columns))
             for window in sink.outputs
@@ -124,7 +128,7 @@ class Delivery:
     async def _connect(self) -> None:
         places = await self._sink.connect(replace(self._writer, commit=self._loop.durable))
         self._places = dict.fromkeys(self._streams, 0) | {
-            output: places[output].commit for output in self._sink.outputs if output in places
+            output: places[output].commit for output in self._outputs if output in places
         }
         self._refills = {
             window
@@ -168,7 +172,7 @@ class Delivery:
             await self._send_step(commit)
         changes = self._take_changes(rows, self._refills)
         if changes or self._sent_bytes or self._places_are_old():
-            await self._show(self._sink.outputs, changes)
+            await self._show(self._outputs, changes)
         self._refills, self._is_new, self._published_at = set(), False, self._loop.clock.steady()
         self._note_delivered(commit)
 
@@ -207,7 +211,7 @@ class Delivery:
         for stream, tables in records.items():
             table = pa.concat_tables(tables)
             with self._outbox.busy(table.num_rows):
-                await self._sink.send(stream, table)
+                await self._sink.send(stream, as_text(table) if stream == REJECTS.name else table)
             self._sent_bytes += size_of(table)
         if self._deleted_bytes > DELETED_BYTES_MAX:
             # The windows keep their places, so that after a failure they still get the rows that go with these.

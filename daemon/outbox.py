@@ -78,7 +78,7 @@ class Outbox:
         tables = [
             (name, table)
             for entry in commit.entries
-            for name, table in (*entry.posting.streams.items(), *entry.posting.deletions.items())
+            for name, table in (*entry.streams.items(), *entry.posting.deletions.items())
             if name in self._outputs
         ]
         outbound = Outbound(commit.number, tables, sum(size_of(each) for _, each in tables))

@@ -15,8 +15,9 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
+from postline.adapters.rejects import REJECTS
 from postline.views.events import Code
-from postline.views.plan.types import BIGINT, TEXT, TIMESTAMP, Column
+from postline.views.plan.types import TIMESTAMP
 
 EVIDENCE = pa.schema(
     [("event", pa.int64()), ("position", pa.string()), ("time", TIMESTAMP.arrow), ("original", pa.large_binary())]
@@ -25,16 +26,7 @@ _REJECTIONS = pa.schema([("event", pa.int64()), ("input", pa.int64()), ("code", 
 _SETTLED = pa.schema([("event", pa.int64())])
 _MERGED_BYTES_MAX = 1 << 20
 
-REJECT_COLUMNS = (
-    Column("event", BIGINT),
-    Column("input", TEXT),
-    Column("code", TEXT),
-    Column("reason", TEXT),
-    Column("position", TEXT),
-    Column("time", TIMESTAMP),
-    Column("original", TEXT),
-    Column("original_base64", TEXT),
-)
+REJECT_COLUMNS = REJECTS.columns
 _GENERATED = pa.schema(
     [*(column.arrow for column in REJECT_COLUMNS[:-2]), ("original", pa.large_binary()), ("place", pa.int64())]
 )
@@ -59,6 +51,20 @@ def as_text(filed: pa.Table) -> pa.Table:
 def _counts(names: pa.ChunkedArray) -> Counter[str]:
     counted = names.value_counts().to_pylist() if len(names) else []
     return Counter({each["values"]: each["counts"] for each in counted})
+
+
+def _place(evidence: pa.Table, event: int) -> int:
+    return bisect_left(evidence["event"], event, key=lambda each: each.as_py())
+
+
+def _joined(events: pa.Table, evidence: pa.Table) -> pa.Table:
+    import pyarrow.compute as pc
+
+    return _beside(events, evidence.take(pc.index_in(events["event"], value_set=evidence["event"])))
+
+
+def _beside(events: pa.Table, evidence: pa.Table) -> pa.Table:
+    return pa.table({name: table[name] for table in (events, evidence) for name in table.column_names})
 
 
 class _Pile:
@@ -98,8 +104,8 @@ class Register:
         if answers.num_rows:
             self._rejections.add(answers.select(_REJECTIONS.names))
 
-    def reject_generated(self, rejects: pa.Table, now_us: int) -> None:
-        """Takes GENERATED_REJECTS."""
+    def reject_generated(self, rejects: pa.Table, now_us: int) -> pa.Table:
+        """Takes GENERATED_REJECTS, and gives them as `rejects` will."""
         import pyarrow.compute as pc
 
         inputs = pc.binary_join_element_wise("changes(", rejects["window"], ")", "")
@@ -109,6 +115,7 @@ class Register:
         table = pa.table([rejects["event"], inputs, code_names(rejects["code"]), reasons, *rest], schema=_GENERATED)
         self._generated.add(table)
         self.generated_counts += _counts(inputs)
+        return table.drop_columns("place")
 
     def settle(self, answers: pa.Table) -> None:
         """Note that these parked events have posted."""
@@ -119,25 +126,33 @@ class Register:
 
     def filed_at_us(self, event: int) -> int:
         evidence = self._evidence.whole()
-        return int(evidence["time"][bisect_left(evidence["event"], event, key=lambda each: each.as_py())].value)
+        return int(evidence["time"][_place(evidence, event)].value)
 
     def rejects(self) -> pa.Table:
-        rejections = self._rejections.whole()
-        inputs = pa.array(self._input_names, pa.string()).take(rejections["input"])
-        named = [rejections["event"], inputs, code_names(rejections["code"]), rejections["reason"]]
-        rejects = self.with_evidence(pa.table(named, names=_REJECTIONS.names))
+        rejects = self.with_evidence(self._named(self._rejections.whole()))
         if not self._generated.rows:
             return rejects
         placed = rejects.append_column("place", [pa.arange(0, rejects.num_rows)])
         return pa.concat_tables([self._generated.whole(), placed]).sort_by("place").drop_columns("place")
 
-    def with_evidence(self, events: pa.Table) -> pa.Table:
-        """Add the evidence of each filed `event`."""
+    def as_rejects(self, answers: pa.Table, fresh: pa.Table) -> pa.Table:
+        """Some rejections as `rejects` gives them. `fresh` is the evidence filed last, which is often just theirs."""
+        if answers["event"].equals(fresh["event"]):
+            return _beside(self._named(answers), fresh)
         import pyarrow.compute as pc
 
-        evidence = self._evidence.whole()
-        evidence = evidence.take(pc.index_in(events["event"], value_set=evidence["event"]))
-        return pa.table({name: table[name] for table in (events, evidence) for name in table.column_names})
+        evidence, span = self._evidence.whole(), pc.min_max(answers["event"]).as_py()
+        near = evidence[_place(evidence, span["min"]) : _place(evidence, span["max"]) + 1]
+        return _joined(self._named(answers), near.filter(pc.is_in(near["event"], value_set=answers["event"])))
+
+    def with_evidence(self, events: pa.Table) -> pa.Table:
+        """Add the evidence of each filed `event`."""
+        return _joined(events, self._evidence.whole())
+
+    def _named(self, rejections: pa.Table) -> pa.Table:
+        inputs = pa.array(self._input_names, pa.string()).take(rejections["input"])
+        named = [rejections["event"], inputs, code_names(rejections["code"]), rejections["reason"]]
+        return pa.table(named, names=_REJECTIONS.names)
 
     def snapshot(self) -> dict[str, pa.Table]:
         piles = {"evidence": self._evidence, "rejections": self._rejections, "settled": self._settled}

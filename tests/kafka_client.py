@@ -3,7 +3,7 @@
 import time
 from itertools import count
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic, OffsetSpec
 
 SECONDS_MAX = 60
@@ -59,6 +59,11 @@ class KafkaClient:
         wanted = {TopicPartition(topic, number): OffsetSpec.latest() for number in self.partitions(topic)}
         replies = self._admin.list_offsets(wanted) if wanted else {}
         return [replies[partition].result().offset for partition in wanted]
+
+    def committed(self, group):
+        """The group's offset in each (topic, partition)."""
+        reply = self._admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
+        return {(each.topic, each.partition): each.offset for each in reply.topic_partitions}
 
     def _await_leaders(self, topic, partitions):
         def are_ready():

@@ -1,7 +1,7 @@
 """Kafka in and out, exactly once, with no Python object for a record.
 
-In:  reader (fetches) -> batches (checks, drops what was aborted) -> unframing -> merging -> source (decodes)
-Out: sink (encodes) -> framing -> producer (transactions), with its place kept by markers
+In:  reader (fetches) -> batches (checks, drops what was aborted) -> unframing -> merging -> source -> envelopes
+Out: sink -> records (encodes) -> framing -> producer (transactions), with its place kept by markers
 """
 
 from collections.abc import Mapping
@@ -15,8 +15,8 @@ from postline.views.plan.program import Program
 
 
 def build(name: str, settings: Mapping[str, object], program: Program, folder: Path = Path()) -> Adapter:
-    brokers, inputs, outputs = read_settings(settings, program, folder)
+    given = read_settings(settings, program, folder)
     return Adapter(
-        KafkaSource(brokers, inputs) if inputs else None,
-        KafkaSink(name, brokers, outputs) if outputs else None,
+        KafkaSource(given.access, given.inputs, given.group) if given.inputs else None,
+        KafkaSink(name, given.access, given.outputs) if given.outputs else None,
     )

@@ -67,7 +67,7 @@ async def _claim(cluster: Cluster, survey: _Survey, output: Output, writer: Writ
     offsets = sum(survey.ends[partition] for partition in partitions)
     has_expired = any(survey.starts[partition] for partition in partitions)
 
-    commit = None
+    commit, used = None, len(partitions)
     if marker is None:
         if has_expired or await _holds_records(cluster, survey, partitions):
             raise Halted(
@@ -87,8 +87,10 @@ async def _claim(cluster: Cluster, survey: _Survey, output: Output, writer: Writ
         )
     else:
         commit = marker.commit
-    marker = Marker(writer.log_id, writer.epoch, view, commit, offsets)
-    return Claim(output, len(partitions), int(settings[_LIMIT]), marker)
+        if commit is not None and marker.partitions:
+            used = min(used, max(marker.partitions, 1))
+    marker = Marker(writer.log_id, writer.epoch, view, commit, offsets, used if output.element.is_window else None)
+    return Claim(output, used, int(settings[_LIMIT]), marker)
 
 
 async def _holds_records(cluster: Cluster, survey: _Survey, partitions: Sequence[Partition]) -> bool:

@@ -3,6 +3,9 @@
 A key chooses its partition as in Java's client. Within a partition, records keep their order.
 """
 
+from collections.abc import Sequence
+from functools import cache, partial
+
 import pyarrow as pa
 
 from postline.adapters.kafka.batches import HEADER_BYTES, Framed
@@ -12,21 +15,30 @@ from postline.views.staging import Arguments, Int, Kernel, Span, Var, count, loo
 
 _COMPRESSED_BYTES_MIN = 512  # Fewer are not worth the reader's trouble.
 _RECORD_OVERHEAD_MAX = 4 * 5 + 3  # Four varints and three bytes.
+_HEADER_OVERHEAD_MAX = 3 * 5  # Two lengths, and its share of the count.
 _ROW_BYTES = 24  # In the kernel's table, a batch has its partition, its count of records and where it ends.
 _MURMUR_SEED, _MURMUR_FACTOR = 0x9747B28C - (1 << 32), 0x5BD1E995
 
 
-def frame(keys: pa.Array | None, values: pa.Array, partitions: int, batch_bytes_max: int) -> list[Framed]:
-    """Both arrays are binary, and a null value is a tombstone. Without keys, every batch is for partition 0.
+def frame(
+    keys: pa.Array | None,
+    values: pa.Array,
+    partitions: int,
+    batch_bytes_max: int,
+    headers: Sequence[tuple[str, pa.Array]] = (),
+) -> list[Framed]:
+    """All arrays are binary, and a null value is a tombstone. Without keys, every batch is for partition 0.
 
     Only a batch of one record can exceed the limit.
     """
-    arrays = [values] if keys is None else [values, keys]
-    rows = len(values)
-    out = pa.allocate_buffer(rows * _RECORD_OVERHEAD_MAX + sum(array.get_total_buffer_size() for array in arrays))
+    names, rows = tuple(name.encode() for name, _ in headers), len(values)
+    arrays = [values, values if keys is None else keys, *(array for _, array in headers)]
+    overhead = _RECORD_OVERHEAD_MAX + sum(_HEADER_OVERHEAD_MAX + len(name) for name in names)
+    data_bytes = sum(array.get_total_buffer_size() for array in arrays[keys is None :])
+    out = pa.allocate_buffer(rows * overhead + data_bytes)
     links, table = pa.allocate_buffer(4 * (rows + partitions)), pa.allocate_buffer(_ROW_BYTES * rows)
     limit = batch_bytes_max - HEADER_BYTES
-    made = FRAME(pack_arrays([values, arrays[-1]]), rows, keys is not None, partitions, limit, links, out, table)
+    made = framer(names)(pack_arrays(arrays), rows, keys is not None, partitions, limit, links, out, table)
     fields, data, start, batches = memoryview(table).cast("q"), memoryview(out), 0, []
     for at in range(0, 3 * made, 3):
         partition, records, end = fields[at : at + 3]
@@ -85,10 +97,10 @@ class _Pen:
             self.at.value += length
 
 
-def _frame(arguments: Arguments) -> Int:
+def _frame(names: Sequence[bytes], arguments: Arguments) -> Int:
     """Give the count of batches."""
     arrays = arguments.packed()
-    values, keys = Array(arrays), Array(arrays)
+    values, keys, headers = Array(arrays), Array(arrays), [Array(arrays) for _ in names]
     rows, keyed, partitions, limit = (arguments.integer() for _ in range(4))
     links, pen, table = arguments.span(), _Pen(arguments.span()), arguments.span()
 
@@ -114,12 +126,12 @@ def _frame(arguments: Arguments) -> Int:
         with loop() as walk:
             row = next_row.value
             walk.leave(row < 0)
-            (key_start, key_length), (value_start, value_length) = keys.extent(row), values.extent(row)
-            key_length = select(keyed != 0, key_length, Int.of(-1))
-            value_length = select(values.is_null(row), Int.of(-1), value_length)
-            size = (
-                3 + _number_bytes(records.value) + sum(_number_bytes(n) + n.max(0) for n in (key_length, value_length))
-            )
+            key_start, key_length = keys.extent(row)
+            fields = [(keys.data, key_start, select(keyed != 0, key_length, Int.of(-1))), _nullable(values, row)]
+            for name, header in zip(names, headers, strict=True):
+                fields += (Span.constant(name), Int.of(0), Int.of(len(name))), _nullable(header, row)
+            size = 2 + _number_bytes(records.value) + _number_bytes(Int.of(len(names)))
+            size += sum(_number_bytes(length) + length.max(0) for *_, length in fields)
             with when((pen.at.value - batch_start.value + _number_bytes(size) + size > limit) & (records.value > 0)):
                 end_batch(partition)
                 walk.repeat()
@@ -127,9 +139,11 @@ def _frame(arguments: Arguments) -> Int:
             pen.byte(0)  # Attributes.
             pen.byte(0)  # The time is the batch's.
             pen.number(records.value)
-            pen.field(keys.data, key_start, key_length)
-            pen.field(values.data, value_start, value_length)
-            pen.byte(0)  # Headers.
+            for field in fields[:2]:
+                pen.field(*field)
+            pen.number(Int.of(len(names)))
+            for field in fields[2:]:
+                pen.field(*field)
             records.value += 1
             next_row.value = links.get(row, 32).signed(64)
         with when(records.value > 0):
@@ -137,4 +151,11 @@ def _frame(arguments: Arguments) -> Int:
     return made.value
 
 
-FRAME = Kernel(_frame)
+def _nullable(array: Array, row: Int) -> tuple[Span, Int, Int]:
+    start, length = array.extent(row)
+    return array.data, start, select(array.is_null(row), Int.of(-1), length)
+
+
+@cache
+def framer(header_names: tuple[bytes, ...]) -> Kernel:
+    return Kernel(partial(_frame, header_names))

@@ -21,7 +21,7 @@ _STRIDE_MIN, _STRIDE_MAX = 64, 1 << 15  # In offsets.
 _BATCH_BYTES_MAX = 1 << 16
 
 
-class Marker(msgspec.Struct):
+class Marker(msgspec.Struct, omit_defaults=True):
     """Its key is the output's topic."""
 
     log: str
@@ -29,6 +29,7 @@ class Marker(msgspec.Struct):
     view: str
     commit: int | None  # None if the topic is claimed, and nothing published yet.
     offsets: int = 0  # The ends of the topic's partitions add up to this or more, unless it has lost records.
+    partitions: int | None = None  # A window keeps to these, since a key that moved would leave a stale row behind.
 
 
 def frame_markers(markers: Mapping[str, Marker]) -> list[Framed]:

@@ -62,8 +62,15 @@ class Share:
         runs = enumerate(pairwise([0, *self.records.stops]))
         indexes = b"".join(index.to_bytes(4, "little") * (stop - start) for index, (start, stop) in runs)
         of_all = pa.Array.from_buffers(pa.int32(), len(indexes) // 4, [None, pa.py_buffer(indexes)])
-        picks = pa.Array.from_buffers(pa.int64(), len(self.messages), [None, self.picks])
-        return list(map(str, self.partitions)), of_all.take(picks)
+        return list(map(str, self.partitions)), of_all.take(_numbers(self.picks, len(self.messages)))
+
+    def own(self, numbers: pa.Buffer) -> pa.Array:
+        """This share's items from one of the buffers of `records`."""
+        return _numbers(numbers, self.records.stops[-1]).take(_numbers(self.picks, len(self.messages)))
+
+
+def _numbers(buffer: pa.Buffer, length: int) -> pa.Array:
+    return pa.Array.from_buffers(pa.int64(), length, [None, buffer])
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _ABORT_SECONDS_MAX = 2
 class Producer:
     def __init__(self, cluster: Cluster, who: Identity, ends: Mapping[Partition, int]) -> None:
         self._cluster, self._who = cluster, who
-        self._ends = dict(ends)  # No partition may ever end before this.
+        self._ends = Counter(ends)  # No partition may ever end before this.
         self._sequences: Counter[Partition] = Counter()
         self._enlisted: set[Partition] = set()
         self._queued: defaultdict[Partition, deque[Framed]] = defaultdict(deque)
@@ -46,7 +46,7 @@ class Producer:
         await self._cluster.end(self._who, commit=True)
 
     async def probe(self) -> None:
-        expected = dict(self._ends)
+        expected = self._ends.copy()
         for partition, end in (await self._cluster.offsets(Edge.END)).items():
             _check_end(partition, end, expected[partition])
 

@@ -7,20 +7,32 @@ committed ones up to `end`. Offsets that no reader sees, such as aborted ones, c
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from postline.adapters.contract import Halted, Unavailable
+from postline.adapters.kafka.access import Access
 from postline.adapters.kafka.batches import Batch, committed, split
-from postline.adapters.kafka.settings import Broker, Input
-from postline.adapters.kafka.wire import OUT_OF_RANGE, Cluster, Edge, Fetched, Partition, Refused, patiently
+from postline.adapters.kafka.settings import Input
+from postline.adapters.kafka.wire import (
+    OUT_OF_RANGE,
+    SURVEY_SECONDS,
+    Cluster,
+    Edge,
+    Fetched,
+    Partition,
+    Refused,
+    patiently,
+)
 
-SURVEY_SECONDS = 5.0
+_UNREAD = -1  # As the position of a partition whose topic was made anew.
 _WAIT_MS = 500
 _FETCH_SECONDS_MIN = 0.004  # A fetch for each trickle of records would cost more in CPU than it saves in delay.
 _AHEAD_BYTES_MAX, _PARTITION_AHEAD_BYTES_MAX = 64 << 20, 2 << 20
+_logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -67,13 +79,17 @@ class Feed:
 
 
 class Reader:
-    def __init__(self, brokers: Sequence[Broker], inputs: Sequence[Input], progress: Mapping[str, int]) -> None:
-        self._cluster, self._progress = Cluster(brokers), dict(progress)
+    def __init__(self, access: Access, inputs: Sequence[Input], progress: Mapping[str, int]) -> None:
+        self._cluster, self._progress = Cluster(access), dict(progress)
         self._inputs = {given.topic: given for given in inputs}
         self._tasks: dict[int | None, asyncio.Task[None]] = {}  # A fetcher for each leader, and the surveyor.
         self._changed = asyncio.Event()
         self._wanted = asyncio.Event()
         self.feeds: list[Feed] = []  # By input, as the settings list them.
+
+    def progress(self) -> dict[str, int]:
+        """Each topic's id, and each partition's position. A new one's counts, to notice if that offset expires."""
+        return self._progress | {str(feed.partition): feed.position for feed in self.feeds}
 
     async def survey(self) -> None:
         """Find new partitions, learn where each ends, and halt if one no longer has the offset to be read next."""
@@ -84,27 +100,59 @@ class Reader:
         if missing := await self._cluster.locate(self._inputs):
             name = self._inputs[missing[0]].element.name
             raise Unavailable(f"The topic {missing[0]} does not exist. Create it, or correct inputs.{name}.topic.")
+        self._check_ids()
         starts, stable_ends, ends = [await self._cluster.offsets(e) for e in (Edge.START, Edge.STABLE_END, Edge.END)]
         for partition, start in starts.items():
             if partition not in known:
-                position = earlier[partition] = self._progress.get(str(partition), start)
+                position = earlier[partition] = self._position(partition, start)
                 known[partition] = Feed(partition, self._inputs[partition.topic], position, position, position)
             feed = known[partition]
-            if feed.fetched < start:
-                raise Halted(
-                    f"Offsets {feed.position} to {start - 1} of {partition} expired before they were posted. Send those"
-                    f" records and the rest to a new topic, and read {feed.input.element.name} from that."
-                )
             if earlier[partition] > ends[partition]:
                 raise Halted(
                     f"{partition} ends at offset {ends[partition]}, but has been read up to {feed.position}: it was"
-                    f" truncated or made anew. Read {feed.input.element.name} from a topic with a new name."
+                    f" truncated. Read {feed.input.element.name} from a new topic."
                 )
             feed.end = max(feed.end, stable_ends[partition])
         if lost := known.keys() - starts.keys():
             raise Unavailable(f"{min(lost)} no longer exists.")
+        self._check_gaps([(known[at], starts[at]) for at in sorted(known) if known[at].fetched < starts[at]])
         topics = list(self._inputs)
         self.feeds = sorted(known.values(), key=lambda feed: (topics.index(feed.partition.topic), feed.partition))
+
+    def _check_ids(self) -> None:
+        for topic, identity in self._cluster.ids.items():
+            given, key = self._inputs[topic], f"{topic}#id"
+            if self._progress.setdefault(key, identity.low) == identity.low:
+                continue
+            if given.table.accept_topic_id != str(identity):
+                raise Halted(
+                    f"{topic} was deleted and made anew since it was last read, so its offsets mean nothing. To post"
+                    f' all that it holds now, set inputs.{given.element.name}.accept_topic_id = "{identity}".'
+                )
+            _logger.warning("%s was made anew, and is read from its start, as accept_topic_id allows.", topic)
+            self._progress |= {old: _UNREAD for old in self._progress if old.startswith(f"{topic}[")}
+            self._progress[key] = identity.low
+
+    def _position(self, partition: Partition, start: int) -> int:
+        """Where to take up a partition that now starts there."""
+        position = self._progress.get(str(partition), _UNREAD)
+        if position == _UNREAD:
+            return start
+        for name, gap in self._inputs[partition.topic].gaps:
+            if name == str(partition) and gap.start <= position < start <= gap.stop:
+                _logger.warning("Offsets %d to %d of %s are skipped, as accept_gaps allows.", position, start - 1, name)
+                return start
+        return position
+
+    def _check_gaps(self, expired: Sequence[tuple[Feed, int]]) -> None:
+        """Name all the gaps of an input at once, so that one restart cures it."""
+        if expired:
+            given = expired[0][0].input
+            gaps = (f'"{feed.partition}@{feed.position}-{start - 1}"' for feed, start in expired if feed.input is given)
+            raise Halted(
+                f"Records of {given.topic} expired before they were posted. To go on without them, set"
+                f" inputs.{given.element.name}.accept_gaps = [{', '.join(gaps)}], and send them again if you can."
+            )
 
     @asynccontextmanager
     async def fetching(self, *, streams: bool) -> AsyncIterator[None]:

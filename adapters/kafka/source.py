@@ -6,31 +6,32 @@ Reference records that are known to wait go first. Otherwise partitions are merg
 import asyncio
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
-from postline.adapters.arrivals import REFUSALS, Arrival, Decoded, Messages, Part
-from postline.adapters.formats import Decoder, Reading, decoder
+from postline.adapters import formats
+from postline.adapters.arrivals import Arrival, Part
+from postline.adapters.kafka.access import Access
+from postline.adapters.kafka.envelopes import Opener
+from postline.adapters.kafka.group import Group
 from postline.adapters.kafka.merging import MERGE, SLICE_RECORDS_MAX, Slice, Waiting, merge
 from postline.adapters.kafka.reader import Feed, Reader
-from postline.adapters.kafka.settings import Broker, Input
+from postline.adapters.kafka.settings import Input
 from postline.adapters.kafka.unframing import UNFRAME
-from postline.adapters.kafka.wire import Partition
 
 _INLINE_BYTES_MAX = 32 << 10  # So little is decoded sooner than a thread would take it up and hand it back.
-_NO_VALUE = "The record has no value, as in a tombstone."
-_WINDOW_CURE = 'To delete a row, send its key columns and "_op": "delete" as the value.'
-_STREAM_CURE = "A stream's records cannot be deleted: send one that reverses it."
 
 
 class KafkaSource:
-    def __init__(self, brokers: Sequence[Broker], inputs: Sequence[Input]) -> None:
-        self._brokers = brokers
+    def __init__(self, access: Access, inputs: Sequence[Input], group: str | None) -> None:
+        self._access = access
         self._inputs = {given.element.name: given for given in inputs}
-        self._decoders: dict[str, Decoder] = {}
+        self._openers: dict[str, Opener] = {}
+        self._may_block = any(given.table.registry for given in inputs)
         self._reported: dict[str, int] = {}
-        self._reader = Reader(brokers, inputs, {})
+        self._reader = Reader(access, inputs, {})
+        self._group = Group(group, access, lambda: [feed.partition for feed in self._reader.feeds]) if group else None
 
     @property
     def inputs(self) -> Sequence[str]:
@@ -38,15 +39,17 @@ class KafkaSource:
 
     async def connect(self, progress: Mapping[str, int]) -> None:
         await self.close()
-        self._reader, self._reported = Reader(self._brokers, list(self._inputs.values()), progress), dict(progress)
+        self._reader, self._reported = Reader(self._access, list(self._inputs.values()), progress), dict(progress)
         await self._reader.survey()
-        if not self._decoders:
-            self._decoders = await asyncio.to_thread(self._prepare)
+        if not self._openers:
+            self._openers = await asyncio.to_thread(self._prepare)
+        if self._group:
+            self._group.start(progress)
 
-    def _prepare(self) -> dict[str, Decoder]:
+    def _prepare(self) -> dict[str, Opener]:
         UNFRAME.compile()
         MERGE.compile()
-        return {name: decoder(given.element, Reading(format=given.format)) for name, given in self._inputs.items()}
+        return {name: Opener(given) for name, given in self._inputs.items()}
 
     async def read_waiting(self, *, streams: bool) -> AsyncGenerator[Arrival, None]:
         async with self._reader.fetching(streams=streams):
@@ -74,23 +77,31 @@ class KafkaSource:
 
     async def close(self) -> None:
         await self._reader.close()
+        if self._group:
+            await self._group.stop()
 
     async def _step(self) -> AsyncGenerator[Arrival, None]:
         """Hand over one merge, or else the progress made over offsets without records, or else wait."""
         self._reader.check()
         if not (feeds := self._next_feeds()):
             if progress := self._report():
-                yield Arrival({}, progress=progress, backlog=self._has_backlog())
+                yield self._arrival({}, None, progress, None)
             else:
                 await self._reader.change()
             return
-        inline = sum(feed.size for feed in feeds) <= _INLINE_BYTES_MAX
+        inline = sum(feed.size for feed in feeds) <= _INLINE_BYTES_MAX and not self._may_block
         slices, more = merge([_waiting(feed) for feed in feeds]), True
         while more:
-            arrival, positions = self._decode(slices) if inline else await asyncio.to_thread(self._decode, slices)
-            self._reader.advance(positions)
-            more = len(arrival.events) == SLICE_RECORDS_MAX
-            yield replace(arrival, progress=self._report(), backlog=self._has_backlog())
+            piece, parts, order = self._decode(slices) if inline else await asyncio.to_thread(self._decode, slices)
+            self._reader.advance(piece.positions)
+            more = sum(len(share.messages) for share in piece.shares.values()) == SLICE_RECORDS_MAX
+            yield self._arrival(parts, order, self._report(), piece.first_time and piece.first_time / 1000)
+
+    def _arrival(
+        self, parts: Mapping[str, Part], order: pa.Array | None, progress: Mapping[str, int], sent_at: float | None
+    ) -> Arrival:
+        on_durable = partial(self._group.note_durable, progress) if self._group else None
+        return Arrival(parts, order, progress, sent_at, self._has_backlog(), on_durable)
 
     def _has_backlog(self) -> bool:
         return sum(self.lag().values()) > SLICE_RECORDS_MAX
@@ -102,29 +113,29 @@ class KafkaSource:
         return [] if any(feed.starved for feed in feeds) else feeds
 
     def _report(self) -> dict[str, int]:
-        """Includes where a new partition starts, so that it is noticed if that offset expires unread."""
-        positions = ((str(feed.partition), feed.position) for feed in self._reader.feeds)
-        moved = {key: position for key, position in positions if self._reported.get(key) != position}
+        moved = {key: value for key, value in self._reader.progress().items() if self._reported.get(key) != value}
         self._reported |= moved
         return moved
 
-    def _decode(self, slices: Iterator[Slice]) -> tuple[Arrival, Mapping[Partition, int]]:
-        piece, parts = next(slices), {}
-        for name, share in piece.shares.items():
-            decoded = self._decoders[name].decode(share.messages)
-            if decoded.refusals.num_rows:
-                decoded = _explain_tombstones(decoded, share.messages, self._inputs[name])
-            parts[name] = Part(decoded, share.messages.take, share.positions, share.origins)
-        return Arrival(parts, piece.order, sent_at=piece.first_time and piece.first_time / 1000), piece.positions
+    def _decode(self, slices: Iterator[Slice]) -> tuple[Slice, dict[str, Part], pa.Array | None]:
+        piece = next(slices)
+        parts = {
+            name: formats.part(self._openers[name].decode(share), share.messages, share.positions, share.origins)
+            for name, share in piece.shares.items()
+        }
+        origins = [part.decoded.messages for part in parts.values()]
+        is_by_row = piece.order is None or all(each is None for each in origins)
+        return piece, parts, piece.order if is_by_row else _order_of_rows(piece.order, origins)
 
 
 def _waiting(feed: Feed) -> Waiting:
     return Waiting(feed.partition, feed.input.element.name, feed.position, feed.batches.copy(), feed.size, feed.behind)
 
 
-def _explain_tombstones(decoded: Decoded, messages: Messages, given: Input) -> Decoded:
-    """A decoder refuses an empty message, but cannot know what its sender meant."""
-    refusals, reason = decoded.refusals, f"{_NO_VALUE} {_WINDOW_CURE if given.element.is_window else _STREAM_CURE}"
-    said = zip(refusals["row"].to_pylist(), refusals["reason"].to_pylist(), strict=True)
-    reasons = [reason if messages.starts[row] == messages.ends[row] else other for row, other in said]
-    return replace(decoded, refusals=pa.table([refusals["row"], refusals["code"], reasons], schema=REFUSALS))
+def _order_of_rows(order: pa.Array, origins: Sequence[pa.Array | None]) -> pa.Array:
+    """From the order of messages, when some gave no row or several. Each input has its `Decoded.messages`."""
+    import pyarrow.compute as pc
+
+    places = [pc.indices_nonzero(pc.equal(order, index)) for index in range(len(origins))]
+    rows = [own if messages is None else own.take(messages) for own, messages in zip(places, origins, strict=True)]
+    return order.take(pa.concat_arrays(rows).sort())

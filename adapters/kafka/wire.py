@@ -1,6 +1,6 @@
-"""Requests to a Kafka cluster. This is the only file that imports aiokafka, whose version is pinned for it.
+"""Requests to a Kafka cluster. Only this, `line` and `metadata` import aiokafka, whose version is pinned for them.
 
-It uses aiokafka's connections and protocol classes, which are private, and not its consumer and producer. Those make
+They use aiokafka's connections and protocol classes, which are private, and not its consumer and producer. Those make
 an object of each record, retry without end, can skip an offset, and commit a transaction in which a send failed.
 Here every request has a deadline, every error code is looked at, and every failure is Unavailable.
 """
@@ -9,31 +9,32 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from enum import Enum
 from typing import Any, NamedTuple, TypeVar
 
 from aiokafka import errors
-from aiokafka.conn import create_conn
 from aiokafka.protocol.admin import CreateTopicsRequest, DescribeConfigsRequest
+from aiokafka.protocol.commit import OffsetCommitRequest
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.fetch import FetchRequest
-from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest
 from aiokafka.record.default_records import DefaultRecordBatch
 
 from postline.adapters.contract import Unavailable
-from postline.adapters.kafka.settings import Broker
+from postline.adapters.kafka.access import Access, Broker
+from postline.adapters.kafka.line import REQUEST_SECONDS_MAX, Line
+from postline.adapters.kafka.metadata import Describe, TopicId, topics_of
 
 T = TypeVar("T")
 
-REQUEST_SECONDS_MAX = 20
+SURVEY_SECONDS = 5.0  # Between looks for new partitions.
 TRANSACTION_SECONDS_MAX = 60
 _FETCH_BYTES_MAX, _PARTITION_FETCH_BYTES_MAX = 16 << 20, 1 << 20  # A broker always sends the first batch whole.
 _PAUSE_SECONDS_MIN, _PAUSE_SECONDS_MAX = 0.001, 0.1
-_TOPIC_RESOURCE, _TRANSACTION_COORDINATOR, _ALL_REPLICAS, _CONSUMER = 2, 1, -1, -1
+_TOPIC_RESOURCE, _ALL_REPLICAS, _CONSUMER, _NO_GENERATION = 2, -1, -1, -1
+_GROUP_COORDINATOR, _TRANSACTION_COORDINATOR = 0, 1
 
 BROKERS_DEFAULT = -1
 OUT_OF_RANGE, UNKNOWN_TOPIC, NO_LEADER, _TOPIC_EXISTS, _NOT_ATTEMPTED, _STILL_ENDING = 1, 3, 5, 36, 55, 51
@@ -119,56 +120,21 @@ def _answers(topics: Any, action: str) -> Iterator[tuple[Partition, list[Any]]]:
             yield Partition(topic, number), rest
 
 
-class _Line:
-    """A connection, opened when needed. The broker handles its requests one at a time, in the order asked."""
-
-    def __init__(self, broker: Broker) -> None:
-        self._broker, self._opening = broker, asyncio.Lock()
-        self._connection: Any = None
-
-    async def ask(self, request: Any) -> Any:
-        with self._closed_on_failure():
-            async with self._opening:
-                if not (self._connection and self._connection.connected()):
-                    self.close()
-                    deadline_ms = 1000 * REQUEST_SECONDS_MAX
-                    self._connection = await create_conn(
-                        *self._broker, client_id="postline", request_timeout_ms=deadline_ms
-                    )
-            return await self._connection.send(request)
-
-    @contextmanager
-    def _closed_on_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except asyncio.CancelledError:
-            self.close()  # Or the next request would wait behind the forgotten one.
-            raise
-        except (errors.KafkaError, OSError, UnicodeError, NotImplementedError) as error:
-            self.close()
-            reason = f"no answer in {REQUEST_SECONDS_MAX} s" if isinstance(error, TimeoutError) else error
-            raise Unavailable(f"Cannot reach Kafka at {self._broker[0]}:{self._broker[1]}: {reason}") from error
-
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-            self._connection = None
-
-
 class Cluster:
-    """`leaders` holds the partitions of the topics last located. After a failure, close it and make another."""
+    """`leaders` and `ids` are of the topics last located. After a failure, close it and make another."""
 
-    def __init__(self, brokers: Sequence[Broker]) -> None:
-        self._seeds = brokers
+    def __init__(self, access: Access) -> None:
+        self._access = access
         self._brokers: dict[int, Broker] = {}
-        self._lines: dict[tuple[Broker, bool], _Line] = {}
+        self._lines: dict[tuple[Broker, bool], Line] = {}
         self._controller = -1
         self.leaders: dict[Partition, int] = {}
+        self.ids: dict[str, TopicId] = {}  # Brokers before Kafka 2.8 give none.
 
-    def _line(self, broker: Broker, *, waits: bool = False) -> _Line:
+    def _line(self, broker: Broker, *, waits: bool = False) -> Line:
         """Fetches wait for records, so they have a line of their own."""
         if (broker, waits) not in self._lines:
-            self._lines[broker, waits] = _Line(broker)
+            self._lines[broker, waits] = Line(broker, self._access)
         return self._lines[broker, waits]
 
     async def _ask(self, node: int, request: Any, *, waits: bool = False) -> Any:
@@ -177,7 +143,7 @@ class Cluster:
         return await self._line(self._brokers[node], waits=waits).ask(request)
 
     async def _ask_any(self, request: Any) -> Any:
-        *others, last = self._brokers.values() or self._seeds
+        *others, last = self._brokers.values() or self._access.brokers
         for broker in others:
             try:
                 return await self._line(broker).ask(request)
@@ -191,18 +157,18 @@ class Cluster:
 
     async def locate(self, topics: Iterable[str]) -> list[str]:
         """Find the topics' partitions and leaders. Returns the topics that do not exist."""
-        reply = await self._ask_any(MetadataRequest(list(topics), allow_auto_topic_creation=False))
+        reply = await self._ask_any(Describe(list(topics)))
         self._brokers = {node: (host, port) for node, host, port, _ in reply.brokers}
-        self._controller, leaders = reply.controller_id, {}
-        for code, topic, _, partitions in reply.topics:
-            if code and code != UNKNOWN_TOPIC:
-                raise Refused(code, f"describe {topic}")
-            for _, number, leader, *_ in partitions:
+        self._controller, leaders, found = reply.controller_id, {}, list(topics_of(reply))
+        for topic in found:
+            if topic.code and topic.code != UNKNOWN_TOPIC:
+                raise Refused(topic.code, f"describe {topic.name}")
+            for number, leader in topic.leaders.items():
                 if leader < 0:
-                    raise Refused(NO_LEADER, f"describe {Partition(topic, number)}")
-                leaders[Partition(topic, number)] = leader
-        self.leaders = dict(sorted(leaders.items()))
-        return [topic for code, topic, *_ in reply.topics if code]
+                    raise Refused(NO_LEADER, f"describe {Partition(topic.name, number)}")
+                leaders[Partition(topic.name, number)] = leader
+        self.leaders, self.ids = dict(sorted(leaders.items())), {topic.name: topic.id for topic in found if topic.id}
+        return [topic.name for topic in found if topic.code]
 
     async def create(self, topics: Mapping[str, tuple[int, Mapping[str, str]]]) -> list[str]:
         """Create topics, each with this many partitions and these settings. Returns those that did not exist."""
@@ -244,15 +210,28 @@ class Cluster:
             for partition, (_, stable_end, _, aborted, *_, data) in _answers(reply.topics, "fetch")
         ]
 
-    async def fence(self, name: str) -> Identity:
-        """Become the only producer of this name. It returns once the last one's transaction has ended."""
-        found = await self._ask_any(FindCoordinatorRequest(name, _TRANSACTION_COORDINATOR))
+    async def _coordinator(self, name: str, kind: int) -> int:
+        found = await self._ask_any(FindCoordinatorRequest(name, kind))
         if found.error_code:
             raise Refused(found.error_code, f"find the coordinator of {name}", found.error_message)
-        reply = await self._ask(found.coordinator_id, InitProducerIdRequest(name, 1000 * TRANSACTION_SECONDS_MAX))
+        return int(found.coordinator_id)
+
+    async def group_coordinator(self, group: str) -> int:
+        return await self._coordinator(group, _GROUP_COORDINATOR)
+
+    async def commit_offsets(self, coordinator: int, group: str, offsets: Mapping[Partition, int]) -> None:
+        """As one that is no member of the group, which a broker allows only while it has none."""
+        wanted = _by_topic((at, (at.number, offsets[at], "")) for at in sorted(offsets))
+        reply = await self._ask(coordinator, OffsetCommitRequest(group, _NO_GENERATION, "", BROKERS_DEFAULT, wanted))
+        list(_answers(reply.topics, "commit the offset of"))
+
+    async def fence(self, name: str) -> Identity:
+        """Become the only producer of this name. It returns once the last one's transaction has ended."""
+        coordinator = await self._coordinator(name, _TRANSACTION_COORDINATOR)
+        reply = await self._ask(coordinator, InitProducerIdRequest(name, 1000 * TRANSACTION_SECONDS_MAX))
         if reply.error_code:
             raise Refused(reply.error_code, f"start the producer {name}")
-        return Identity(name, reply.producer_id, reply.producer_epoch, found.coordinator_id)
+        return Identity(name, reply.producer_id, reply.producer_epoch, coordinator)
 
     async def enlist(self, who: Identity, partitions: Iterable[Partition]) -> None:
         """Add partitions to the open transaction, or open one as soon as the last has ended."""

@@ -34,7 +34,7 @@ def parts_of(entry: Entry) -> Iterator[tuple[str, pa.RecordBatch]]:
         "answers": entry.posting.answers,
         "refusals": entry.refusals,
         "evidence": entry.evidence,
-        **{_STREAM + name: table for name, table in entry.posting.streams.items()},
+        **{_STREAM + name: table for name, table in entry.streams.items()},
         **{_DELETED + name: table for name, table in entry.posting.deletions.items()},
     }
     for name, table in tables.items():

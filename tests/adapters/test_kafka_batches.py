@@ -16,6 +16,7 @@ from postline.adapters.kafka import compression, merging
 from postline.adapters.kafka.batches import HEADER_BYTES, Unreadable, seal, split
 from postline.adapters.kafka.framing import frame
 from postline.adapters.kafka.merging import Waiting, merge
+from postline.adapters.kafka.unframing import keys_or_headers, tombstones
 from postline.adapters.kafka.wire import Identity, Partition
 
 PARTITION = Partition("topic", 0)
@@ -59,13 +60,16 @@ def test_framed_records_reach_their_keys_partition_in_order_and_within_the_limit
     expected, found = [[] for _ in range(partitions)], [[] for _ in range(partitions)]
     for key, value in records[1:]:
         expected[(murmur2(key) & 0x7FFFFFFF) % partitions if keyed else 0].append((key if keyed else None, value))
-    for framed in frame(keys if keyed else None, values, partitions, limit):
+    headers = [("key", keys), ("value", values)] if partitions % 2 else []
+    for framed in frame(keys if keyed else None, values, partitions, limit, headers):
         data = seal(framed, Identity("name", 5, 6, 1), 7, 8)
         batch = DefaultRecordBatch(data)
         assert batch.validate_crc()
         assert len(data) <= limit or framed.count == 1
         read = list(batch)
         assert [(record.offset, record.timestamp) for record in read] == [(n, 8) for n in range(framed.count)]
+        for record in read if keyed else ():
+            assert record.headers == [("key", record.key), ("value", record.value)][: len(headers)]
         found[framed.partition] += [(record.key, record.value) for record in read]
     assert found == expected
 
@@ -86,6 +90,22 @@ def test_unframing_finds_each_value_from_the_position_on(steps, codec, position)
     assert (contents(piece), piece.positions) == (wanted, {PARTITION: 101 + delta})
 
 
+HEADERS = st.lists(st.tuples(st.sampled_from(["a", "ab", "b"]), st.none() | BYTES), max_size=4)
+
+
+@given(st.lists(st.tuples(st.none() | BYTES, st.none() | BYTES, HEADERS), min_size=1, max_size=20))
+def test_keys_tombstones_and_the_last_header_of_a_name_are_found(records):
+    builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 1 << 30)
+    for number, record in enumerate(records):
+        builder.append(number, 0, *record)
+    (piece,) = merge([waiting(split(PARTITION, bytes(builder.build())))])
+    share = piece.shares["input"]
+    arena, places = share.messages.data, share.own(share.records.keys)
+    assert keys_or_headers(arena, places).to_pylist() == [key for key, _, _ in records]
+    assert keys_or_headers(arena, places, "a").to_pylist() == [dict(headers).get("a") for *_, headers in records]
+    assert tombstones(share.messages).to_pylist() == [value is None for _, value, _ in records]
+
+
 @settings(max_examples=1000)
 @given(st.sampled_from(CODECS), st.dictionaries(st.integers(0, 400), st.integers(0, 255), max_size=3), st.data())
 def test_damaged_records_are_an_error_or_lie_within_their_batch(codec, damage, data):
@@ -102,6 +122,8 @@ def test_damaged_records_are_an_error_or_lie_within_their_batch(codec, damage, d
         assert "topic[0]@0" in str(error)
     else:
         assert len(contents(piece)) == count
+        for share in piece.shares.values():
+            keys_or_headers(share.messages.data, share.own(share.records.keys), "header").validate(full=True)
         for messages in (share.messages for share in piece.shares.values()):
             bounds = [
                 n for pair in zip(messages.starts.to_pylist(), messages.ends.to_pylist(), strict=True) for n in pair

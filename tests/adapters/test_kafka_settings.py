@@ -15,6 +15,7 @@ PROGRAM = compile_program(
         """
     }
 )
+OAUTH = {"mechanism": "OAUTHBEARER", "client_id": "c", "client_secret": "s"}
 T, U = {"topic": "t"}, {"topic": "u"}
 
 
@@ -28,12 +29,24 @@ T, U = {"topic": "t"}, {"topic": "u"}
         ({"inputs": {"entries": T, "ENTRIES": U}}, "inputs.ENTRIES", "already stands for"),
         ({"inputs": {"journal": T}}, "inputs.journal", "not an INPUT"),
         ({"inputs": {"entries": {"topic": "a b"}}}, "inputs.entries.topic", "letters, digits"),
-        ({"inputs": {"entries": {**T, "format": "avro"}}}, "inputs.entries.format", "json, msgpack"),
+        ({"inputs": {"entries": {**T, "format": "xml"}}}, "inputs.entries.format", "json, msgpack"),
         ({"outputs": {"journal": {"topic": "postline-markers"}}}, "outputs.journal.topic", "its own places"),
         ({"outputs": {"journal": {**T, "key": ["acount"]}}}, "outputs.journal.key", "Did you mean account"),
         ({"outputs": {"accounts": {**T, "key": ["account"]}}}, "outputs.accounts.key", "is a window"),
         ({"brokers": "kafka://host:9092", "inputs": {"entries": T}}, "brokers", "host:port"),
         ({"brokers": "host:70000", "inputs": {"entries": T}}, "brokers", "host:port"),
+        ({"inputs": {"entries": T}, "dead_letters": T}, "dead_letters.topic", "posted again"),
+        ({"outputs": {"journal": T}, "group": "g"}, "group", "has none"),
+        ({"outputs": {"journal": {**T, "headers": {"ids": "h"}}}}, "outputs.journal.headers", "Did you mean id"),
+        ({"inputs": {"entries": {**T, "timestamp": "account"}}}, "inputs.entries.timestamp", "must be a TIMESTAMP"),
+        ({"inputs": {"entries": {**T, "key": "id", "headers": {"ID": "h"}}}}, "inputs.entries", "id is named twice"),
+        ({"inputs": {"entries": {**T, "key_format": "json"}}}, "inputs.entries.key_format", "Name the columns"),
+        ({"inputs": {"accounts": {**T, "key_format": "avro"}}}, "inputs.accounts.key_format", "needs the setting"),
+        ({"inputs": {"entries": {**T, "accept_gaps": ["u[0]@1-2"]}}}, "inputs.entries.accept_gaps", "first and last"),
+        ({"sasl": {"mechanism": "PLAIN", "username": "u"}}, "sasl", "needs the setting password"),
+        ({"sasl": {"mechanism": "PLAIN", "username": "u", "password": "p"}}, "sasl.mechanism", "Add tls"),
+        ({"sasl": {"mechanism": "GSSAPI", "password": "p"}}, "sasl.password", "does not use this"),
+        ({"tls": {}, "sasl": {**OAUTH, "token_url": "http://host/token"}}, "sasl.token_url", "Use https"),
         ({"brokers": [], "inputs": {"entries": T}}, "brokers", "host:port"),
     ],
 )

@@ -6,12 +6,14 @@ import random
 import signal
 from dataclasses import replace
 
+import msgpack
 import pyarrow as pa
 import pytest
 import uvloop
 
 from postline.adapters.contract import Halted, Place, Unavailable, WindowChange, Writer
-from postline.adapters.kafka import build, markers, wire
+from postline.adapters.kafka import build, line, markers, wire
+from postline.adapters.kafka import sink as sink_module
 from postline.adapters.kafka.settings import MARKER_TOPIC
 from postline.views.sql import compile_program
 from tests.kafka_client import KafkaClient, eventually, unique
@@ -120,6 +122,31 @@ def test_a_large_send_keeps_within_the_topics_limit_and_goes_round_the_partition
     rig.publish(rig.connected(), 1, rows(range(70_000), noise(70_000, 60)))
     assert sorted(rig.ids(70_000)) == list(range(70_000))
     assert min(rig.client.ends(rig.topic)) > 20_000
+
+
+def test_added_partitions_take_a_streams_records_and_a_window_keeps_its_keys_where_they_are(rig, monkeypatch):
+    monkeypatch.setattr(sink_module, "SURVEY_SECONDS", 0)
+    accounts = rig.client.create(unique("accounts"), 2)
+    sink = rig.connected(journal={"topic": rig.topic, "key": "id"}, accounts={"topic": accounts})
+    change = WindowChange("accounts", rows([]).select(["id"]), rows(range(50)), refill=False)
+    rig.run(sink.publish({"accounts": 1}, [change]))
+    for topic in (rig.topic, accounts):
+        rig.client.grow(topic, 3)
+    rig.run(sink.probe())
+    rig.publish(sink, 2, rows(range(50)))
+    rig.run(sink.publish({"accounts": 2}, [change]))
+    rig.run(sink.connect(rig.writer))
+    rig.run(sink.publish({"accounts": 3}, [change]))
+    assert (sorted(rig.ids(50)), min(rig.client.ends(rig.topic)) > 5) == (list(range(50)), True)
+    seen = eventually(lambda: len(found := list(rig.client.read(accounts))) == 150 and found)
+    assert len({(message.key(), message.partition()) for message in seen}) == 50
+
+
+def test_columns_go_out_as_headers_beside_a_value_in_any_format(rig):
+    sink = rig.connected(journal={"topic": rig.topic, "format": "msgpack", "headers": {"id": "n", "note": "é"}})
+    rig.publish(sink, 1, rows([-1, 2], ["a:%3A", None]))
+    seen = eventually(lambda: [(m.headers(), msgpack.unpackb(m.value())["id"]) for m in rig.client.read(rig.topic)])
+    assert seen == [([("n", b"-1"), ("é", b"a:%3A")], -1), ([("n", b"2"), ("é", None)], 2)]
 
 
 def test_a_record_that_cannot_fit_halts_with_the_cure(rig):
@@ -249,7 +276,7 @@ def test_a_broker_that_hangs_is_unavailable_within_the_deadline(rig, kafka, monk
     kafka.process.send_signal(signal.SIGSTOP)
     try:
         with monkeypatch.context() as patch:
-            patch.setattr(wire, "REQUEST_SECONDS_MAX", 0.2)
+            patch.setattr(line, "REQUEST_SECONDS_MAX", 0.2)
             with pytest.raises(Unavailable, match=f"Kafka at {kafka.address}: no answer"):
                 rig.run(sink.connect(rig.writer))
     finally:

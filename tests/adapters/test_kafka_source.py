@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from contextlib import aclosing
 
@@ -11,11 +12,11 @@ import pytest
 import uvloop
 
 from postline.adapters.contract import Halted, Unavailable
-from postline.adapters.kafka import build, compression, reader
+from postline.adapters.kafka import build, compression, group, metadata, reader
 from postline.adapters.kafka.merging import SLICE_RECORDS_MAX
 from postline.views.events import Code
 from postline.views.sql import compile_program
-from tests.kafka_client import KafkaClient, unique
+from tests.kafka_client import KafkaClient, eventually, unique
 
 PROGRAM = compile_program(
     {
@@ -37,8 +38,8 @@ def record(number, note=""):
     return json.dumps({"id": number, "note": note}).encode()
 
 
-def source_of(client, format="json", **topics):
-    inputs = {name: {"topic": topic, "format": format} for name, topic in topics.items()}
+def source_of(client, table=None, **topics):
+    inputs = {name: {"topic": topic, **(table or {})} for name, topic in topics.items()}
     return build("bus", {"brokers": client.address, "inputs": inputs}, PROGRAM).source
 
 
@@ -51,6 +52,10 @@ class Taken:
     @property
     def ids(self):
         return [number for _, number in self.events]
+
+    @property
+    def offsets(self):
+        return {key: offset for key, offset in self.progress.items() if not key.endswith("#id")}
 
     def add(self, arrival):
         self.arrivals += [arrival] if arrival.parts else []
@@ -93,13 +98,13 @@ def test_each_codec_is_read_whether_the_producer_or_the_broker_compressed(client
     taken = drain(source_of(client, holds=by_producer, captures=by_broker))
     for input in ("holds", "captures"):
         assert [number for name, number in taken.events if name == input] == list(range(3000))
-    assert taken.progress == {f"{by_producer}[0]": 3000, f"{by_broker}[0]": 3000}
+    assert taken.offsets == {f"{by_producer}[0]": 3000, f"{by_broker}[0]": 3000}
 
 
 def test_msgpack_is_read(client):
     topic = client.create(unique("holds"))
     client.write(topic, [msgpack.packb({"id": n, "note": "é\n"}) for n in range(3)])
-    (arrival,) = drain(source_of(client, "msgpack", holds=topic)).arrivals
+    (arrival,) = drain(source_of(client, {"format": "msgpack"}, holds=topic)).arrivals
     assert arrival.parts["holds"].decoded.records["note"].to_pylist() == ["é\n"] * 3
 
 
@@ -128,7 +133,7 @@ def test_aborted_and_open_transactions_are_not_read(client):
         client.write(topic, [record(number)], first)
         end()
     taken = drain(source_of(client, holds=topic))
-    assert (taken.ids, taken.progress) == ([1, 3, 4, 5], {f"{topic}[0]": 11})
+    assert (taken.ids, taken.offsets) == ([1, 3, 4, 5], {f"{topic}[0]": 11})
     assert drain(source_of(client, holds=topic), {f"{topic}[0]": 2}).ids == [3, 4, 5]
 
 
@@ -185,26 +190,102 @@ def test_a_topic_that_stamps_records_on_arrival_is_merged_by_those_stamps(client
     assert drain(source_of(client, holds=holds, captures=captures)).ids == [0, 1]
 
 
-def test_a_tombstone_is_refused_with_what_to_send_and_where_it_lies(client):
-    topic = client.create(unique("accounts"))
+def test_a_streams_tombstone_is_refused_with_what_to_send_and_where_it_lies(client):
+    topic = client.create(unique("holds"))
     client.write(topic, [record(0), {"key": b"1", "value": None}, b"{", record(3)])
-    (arrival,) = drain(source_of(client, accounts=topic)).arrivals
-    part = arrival.parts["accounts"]
+    (arrival,) = drain(source_of(client, holds=topic)).arrivals
+    part = arrival.parts["holds"]
     tombstone, broken = part.decoded.refusals.to_pylist()
     assert (tombstone["row"], tombstone["code"]) == (1, Code.UNREADABLE)
-    assert '"_op": "delete"' in tombstone["reason"]
+    assert "one that reverses it" in tombstone["reason"]
     assert "tombstone" not in broken["reason"]
     assert part.positions(pa.array([1, 2])).to_pylist() == [f"{topic}[0]@1", f"{topic}[0]@2"]
     assert part.originals(pa.array([1, 2])).to_pylist() == [b"", b"{"]
 
 
-@pytest.mark.parametrize(("position", "message"), [(2, "Offsets 2 to 5 of .* expired"), (11, "ends at offset 10.* 11")])
+@pytest.mark.parametrize(("position", "message"), [(2, r"expired.*@2-5"), (11, "ends at offset 10.* 11")])
 def test_an_offset_that_is_gone_halts_and_names_the_gap(client, position, message):
     topic = client.create(unique("holds"))
     client.write(topic, [record(n) for n in range(10)])
     client.expire(topic, before=6)
     with pytest.raises(Halted, match=message):
         drain(source_of(client, holds=topic), {f"{topic}[0]": position})
+
+
+def test_only_the_gap_that_the_operator_names_is_passed_over(client):
+    topic = client.create(unique("holds"), 2)
+    client.write(topic, [{"value": record(n), "partition": n // 10} for n in range(20)])
+    for partition in range(2):
+        client.expire(topic, before=8, partition=partition)
+    progress, both = {f"{topic}[0]": 2, f"{topic}[1]": 3}, [f"{topic}[0]@2-7", f"{topic}[1]@3-7"]
+    with pytest.raises(Halted, match=re.escape(f"inputs.holds.accept_gaps = {json.dumps(both)}")):
+        drain(source_of(client, holds=topic), progress)
+    for wrong in (both[:1], [both[0], f"{topic}[1]@4-7"], [both[0], f"{topic}[1]@3-6"]):
+        with pytest.raises(Halted, match=re.escape(f'["{both[1]}"]')):
+            drain(source_of(client, {"accept_gaps": wrong}, holds=topic), progress)
+    generous = [both[0], f"{topic}[1]@0-99"]
+    assert sorted(drain(source_of(client, {"accept_gaps": generous}, holds=topic), progress).ids) == [8, 9, 18, 19]
+
+
+def test_a_topic_made_anew_halts_though_it_is_longer_until_its_id_is_accepted(client):
+    topic = client.create(unique("holds"), 2)
+    client.write(topic, [{"value": record(n), "partition": n % 2} for n in range(4)])
+    progress = drain(source_of(client, holds=topic)).progress
+    client.delete(topic)
+    client.write(client.create(topic), [record(n) for n in range(10, 15)])
+    with pytest.raises(Halted, match="made anew") as halt:
+        drain(source_of(client, holds=topic), progress)
+    accepting = source_of(client, {"accept_topic_id": str(halt.value).split('"')[1]}, holds=topic)
+    taken = drain(accepting, progress)
+    assert taken.ids == list(range(10, 15))
+    client.grow(topic, 2)
+    client.write(topic, [{"value": record(15 + n), "partition": n} for n in range(2)])
+    assert sorted(drain(accepting, taken.progress).ids) == [15, 16]
+
+
+def test_a_broker_too_old_for_topic_ids_is_read_without_them(client, monkeypatch):
+    monkeypatch.setattr(metadata, "_VERSION", 1000)
+    topic = client.create(unique("holds"))
+    client.write(topic, [record(0)])
+    assert drain(source_of(client, holds=topic)).progress == {f"{topic}[0]": 1}
+
+
+def test_a_batch_run_reads_windows_and_then_streams_to_their_present_end(client):
+    accounts, holds, idle = (client.create(unique("topic"), 2) for _ in range(3))
+    client.write(holds, [{"value": record(n, "x" * 1000), "partition": 0} for n in range(5000)])
+    client.write(accounts, [record(-1)])
+    source, taken = source_of(client, holds=holds, captures=idle, accounts=accounts), Taken()
+
+    async def run():
+        await source.connect({})
+        async with asyncio.timeout(60):
+            async for arrival in source.read_waiting(streams=True):
+                taken.add(arrival)
+        await source.close()
+
+    uvloop.run(run())
+    assert taken.ids == list(range(-1, 5000))
+
+
+def test_a_group_is_shown_only_what_is_durable(client, monkeypatch):
+    monkeypatch.setattr(group, "COMMIT_SECONDS", 0.01)
+    topic, name, taken = client.create(unique("holds")), unique("group"), Taken()
+    source = build(
+        "bus", {"brokers": client.address, "group": name, "inputs": {"holds": {"topic": topic}}}, PROGRAM
+    ).source
+    client.write(topic, [record(n) for n in range(5)])
+
+    async def run():
+        await source.connect({f"{topic}[0]": 2})
+        async with aclosing(source.follow()) as arrivals:
+            await taken.until(arrivals, lambda: 4 in taken.ids)
+        await source.connect(taken.progress)
+        assert await asyncio.to_thread(eventually, lambda: client.committed(name)) == {(topic, 0): 2}
+        taken.arrivals[-1].on_durable()
+        await asyncio.to_thread(eventually, lambda: client.committed(name) == {(topic, 0): 5})
+        await source.close()
+
+    uvloop.run(run())
 
 
 def test_records_that_expire_while_the_caller_is_slow_halt_it(client):
@@ -217,7 +298,7 @@ def test_records_that_expire_while_the_caller_is_slow_halt_it(client):
         async with aclosing(source.follow()) as arrivals:
             await taken.until(arrivals, lambda: taken.ids)
             client.expire(topic, before=9_999)
-            with pytest.raises(Halted, match="to 9998 of"):
+            with pytest.raises(Halted, match="-9998"):
                 await taken.until(arrivals, lambda: 9_999 in taken.ids)
         await source.close()
 
@@ -233,14 +314,14 @@ def test_a_partition_added_while_running_is_read_from_its_start(client, monkeypa
     async def run():
         await source.connect({})
         async with aclosing(source.follow()) as arrivals:
-            await taken.until(arrivals, lambda: taken.progress == {f"{topic}[0]": 0})
+            await taken.until(arrivals, lambda: taken.offsets == {f"{topic}[0]": 0})
             client.grow(topic, 2)
             client.write(topic, [{"value": record(n), "partition": n} for n in range(2)])
             await taken.until(arrivals, lambda: len(taken.ids) == 2)
         await source.close()
 
     uvloop.run(run())
-    assert taken.progress == {f"{topic}[0]": 1, f"{topic}[1]": 1}
+    assert taken.offsets == {f"{topic}[0]": 1, f"{topic}[1]": 1}
 
 
 def test_a_batch_larger_than_a_fetch_is_read_and_one_past_the_limit_halts(client, monkeypatch):
