@@ -61,8 +61,11 @@ class KafkaClient:
         return [replies[partition].result().offset for partition in wanted]
 
     def committed(self, group):
-        """The group's offset in each (topic, partition)."""
-        reply = self._admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
+        """The group's offset in each (topic, partition). None while its coordinator is not ready."""
+        try:
+            reply = self._admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
+        except KafkaException:
+            return None
         return {(each.topic, each.partition): each.offset for each in reply.topic_partitions}
 
     def _await_leaders(self, topic, partitions):
