@@ -1,4 +1,4 @@
-"""Runs a program over files: windows first, then streams in the order given.
+"""Runs a program over files and sources: windows first, then streams in the order given.
 
 One thread reads and decodes ahead, the caller's posts through the same books as the service, and a third writes
 the output streams. Each queue between them is bounded, so memory holds the program's state and little else.
@@ -10,11 +10,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
+import pyarrow as pa
+
 from postline.adapters.arrivals import Arrival
+from postline.adapters.contract import Sink, Source
+from postline.adapters.files.ordering import Order
 from postline.adapters.files.output_folder import OutputFolder
 from postline.adapters.files.reading import InputFile
+from postline.daemon.batch_outputs import Outputs
+from postline.daemon.batch_report import LookupReport, Report, SinkReport, ViewReport, input_report
 from postline.daemon.books import Books
 from postline.daemon.errors import UserError
 from postline.daemon.register import PARKED_COLUMNS, REJECT_COLUMNS, as_text
@@ -23,6 +30,7 @@ from postline.views.events import Outcome, Time
 from postline.views.faults import did_you_mean
 from postline.views.locals import can_show, why_hidden, window_reader
 from postline.views.plan.program import Access, Element, Program
+from postline.views.plan.types import Kind
 
 _READ_AHEAD = 48  # Chunks: enough to keep the reader busy while the program compiles.
 _WRITES_BEHIND = 16
@@ -32,48 +40,15 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class InputReport:
-    """The four outcomes, as they stand at the end, sum to `read`."""
-
-    input: str
-    read: int
-    posted: int
-    duplicate: int
-    parked: int
-    rejected: int
-    ignored_fields: int
-
-
-@dataclass(frozen=True)
-class LookupReport:
-    view: str
-    window: str
-    found: int
-    not_found: int
-
-
-@dataclass(frozen=True)
-class ViewReport:
-    view: str
-    rows: int
-    file: str
-
-
-@dataclass(frozen=True)
-class Report:
-    inputs: list[InputReport]
-    lookups: list[LookupReport]
-    views: list[ViewReport]
-    notes: list[str]
-    examples: list[str]  # The first few events that were rejected or are parked, with their reasons.
-    rejects_file: str
-    parked_file: str | None
-    generated_rejects: Mapping[str, int]  # As in Books.
-    values_nulled: int
-
-    @property
-    def is_clean(self) -> bool:
-        return not self.generated_rejects and not any(each.parked or each.rejected for each in self.inputs)
+class Batch:
+    program: Program
+    program_folder: Path
+    files: Sequence[InputFile]
+    window_sources: Sequence[tuple[str, Source]]
+    stream_sources: Sequence[tuple[str, Source]]
+    outputs: Sequence[Element]
+    orders: Mapping[str, Order]
+    sinks: Sequence[tuple[str, Sink]]
 
 
 def input_named(program: Program, name: str) -> Element:
@@ -105,50 +80,68 @@ def outputs_named(program: Program, only: Sequence[str] | None, show_local: bool
     return [element for name, element in readable.items() if name in map(str.lower, only)]
 
 
-def run_batch(
-    program: Program,
-    files: Sequence[InputFile],
-    outputs: Sequence[Element],
-    folder: OutputFolder,
-    advance: Callable[[int], None],
-) -> Report:
-    """`advance` is told the bytes that have been posted. Raises UserError, FileError, CannotShow or OSError."""
-    _refuse_clashes(files, outputs, folder)
-    read, rows = Counter[str](), Counter[str]()
+def order_named(outputs: Sequence[Element], argument: str) -> tuple[str, Order]:
+    """From VIEW=COLUMN,COLUMN:desc."""
+    name, _, terms = argument.partition("=")
+    view = next((each for each in outputs if each.name.lower() == name.lower()), None)
+    if view is None:
+        hint = did_you_mean(name, [each.name for each in outputs])
+        raise UserError(f"--sort: {name} is not written.{hint} Give VIEW=COLUMN,..., such as journal=day,amount:desc.")
+    columns = {each.name.lower(): each.name for each in view.visible_columns if each.type.kind is not Kind.LIST}
+    order = []
+    for term in terms.lower().split(","):
+        column = term.strip().removesuffix(":desc").removesuffix(":asc")
+        if column not in columns:
+            raise UserError(f"--sort: {view.name} has no column {column}. Choose from {', '.join(columns.values())}.")
+        order.append((columns[column], term.strip().endswith(":desc")))
+    return view.name, order
+
+
+def run_batch(batch: Batch, folder: OutputFolder, advance: Callable[[int], None]) -> Report:
+    """`advance` is told the bytes of files that have been posted. Raises UserError, FileError, CannotShow or OSError."""
+    program, files, written = batch.program, batch.files, batch.outputs
+    _refuse_clashes(files, written, folder)
+    published = {output for _, sink in batch.sinks for output in sink.outputs}
+    wanted = [*written, *(program[name] for name in published - {element.name for element in written})]
+    read = Counter[str]()
     with folder, _ahead(_arrivals(files)) as arrivals, ThreadPoolExecutor(1, "write") as writing:
-        books = Books(program, Engine(program, outputs=[element.name for element in outputs]))
-        writers = {element.name: folder.create(element.name, element.visible_columns) for element in outputs}
+        books = Books(program, Engine(program, outputs=[element.name for element in wanted]))
+        outputs = Outputs(folder, written, batch.orders, published)
         writes: deque[Future[None]] = deque()
 
         def post(arrival: Arrival, *, is_final: bool = False) -> None:
             read.update({name: part.decoded.records.num_rows for name, part in arrival.parts.items()})
             entry = books.post(arrival, Time(time.time_ns() // 1000, is_final=is_final))
-            for name, records in entry.posting.streams.items():
-                rows[name] += records.num_rows
-                writes.append(writing.submit(writers[name].write, records))
-
-        for arrival, done in arrivals:
-            post(arrival)
+            writes.extend(writing.submit(outputs.add, *stream) for stream in entry.posting.streams.items())
             while len(writes) > _WRITES_BEHIND:
                 writes.popleft().result()
+
+        _read_sources(batch.window_sources, post)
+        for arrival, done in arrivals:
+            post(arrival)
             advance(done)
+        _read_sources(batch.stream_sources, post)
         if books.engine.has_clocks:
             post(Arrival({}), is_final=True)
-        for element in outputs:
-            if element.is_window:
-                table = window_reader(books.engine, element.name)()
-                rows[element.name] = table.num_rows
-                writes.append(writing.submit(writers[element.name].write, table))
+        finishing = {
+            each.name: writing.submit(outputs.finish_window, each, window_reader(books.engine, each.name)())
+            if each.is_window
+            else writing.submit(outputs.finish_stream, each)
+            for each in wanted
+        }
         for write in writes:
             write.result()
+        results = {name: future.result() for name, future in finishing.items()}
         examples, any_parked = _write_unposted(books, folder), bool(books.parked_summary())
+        sinks = _publish(batch, results)
         folder.publish()
     if not any_parked:
         folder.path_of(_PARKED).unlink(missing_ok=True)  # An earlier run's would be taken for this one's.
     return Report(
-        inputs=[_input_report(books, element.name, read[element.name]) for element in program.inputs],
+        inputs=[input_report(books, element.name, read[element.name]) for element in program.inputs],
         lookups=[LookupReport(*counts) for counts in books.engine.lookup_counts()],
-        views=[ViewReport(each.name, rows[each.name], str(folder.path_of(each.name))) for each in outputs],
+        views=[ViewReport(each.name, outputs.rows[each.name], str(folder.path_of(each.name))) for each in written],
+        sinks=sinks,
         notes=[f"{file.path}: {note}" for file in files for note in file.notes],
         examples=examples,
         rejects_file=str(folder.path_of(_REJECTS)),
@@ -162,9 +155,26 @@ def _refuse_clashes(files: Sequence[InputFile], outputs: Sequence[Element], fold
     for element in outputs:
         if element.name.lower() in (_REJECTS, _PARKED):
             raise UserError(f"a batch writes its own {element.name} file: rename that view, or leave it out by --only.")
+        if folder.is_claimed(element.name):
+            raise UserError(f"a files adapter publishes {element.name} to this folder: choose another --out.")
     for path in map(folder.path_of, (_REJECTS, _PARKED, *(element.name for element in outputs))):
         if path.exists() and any(path.samefile(file.path) for file in files):
             raise UserError(f"{path} is an input, and would be replaced: choose another --out.")
+
+
+def _read_sources(sources: Sequence[tuple[str, Source]], post: Callable[[Arrival], None]) -> None:
+    for name, source in sources:
+        from postline.daemon.batch_adapters import read_source
+
+        read_source(name, source, post)
+
+
+def _publish(batch: Batch, results: Mapping[str, pa.Table]) -> list[SinkReport]:
+    if not batch.sinks:
+        return []
+    from postline.daemon.batch_adapters import publish
+
+    return publish(batch.program, batch.sinks, results, batch.program_folder)
 
 
 def _arrivals(files: Sequence[InputFile]) -> Iterator[tuple[Arrival, int]]:
@@ -210,10 +220,3 @@ def _write_unposted(books: Books, folder: OutputFolder) -> list[str]:
     return examples
 
 
-def _input_report(books: Books, name: str, read: int) -> InputReport:
-    outcomes, retries = books.outcomes[name], books.retries[name]
-    posted, rejected = (outcomes[each] + retries[each] for each in (Outcome.POSTED, Outcome.REJECTED))
-    duplicate, parked = outcomes[Outcome.DUPLICATE], outcomes[Outcome.PARKED] - retries.total()
-    if name not in books.parked_summary():  # What is left are repeats of ids that were parked then, and are not now.
-        duplicate, parked = duplicate + parked, 0
-    return InputReport(name, read, posted, duplicate, parked, rejected, books.ignored_fields[name])

@@ -1,26 +1,35 @@
-"""The order of a window's rows in a file, so that the same rows always give the same bytes."""
+"""The order of rows in a file, so that the same rows always give the same bytes."""
+
+from collections.abc import Sequence
 
 import pyarrow as pa
 
 from postline.views.plan.program import Element
 from postline.views.plan.types import Kind
 
+Order = Sequence[tuple[str, bool]]  # Columns, each with whether it descends.
+
 
 def in_key_order(window: Element, rows: pa.Table) -> pa.Table:
-    """By the key or, where some of that is hidden, by the columns that are shown. NULL comes last."""
-    if rows.num_rows < 2:
-        return rows
-    import pyarrow.compute as pc
-
+    """By the key or, where some of that is hidden, by the columns that are shown."""
     shown = [column for column in window.key_columns if not column.hidden]
     if len(shown) < len(window.key):
         shown += [column for column in window.visible_columns if column not in shown]
-    columns: dict[str, pa.ChunkedArray] = {}
-    for column in shown:
-        kind, values = column.type, rows[column.name]
-        if kind.kind is not Kind.LIST:  # Arrow sorts neither lists nor 64-bit decimals.
-            is_narrow = pa.types.is_decimal64(values.type)
-            columns[str(len(columns))] = values.cast(pa.decimal128(kind.precision, kind.scale)) if is_narrow else values
-    if not columns:
+    return in_order(rows, [(column.name, False) for column in shown if column.type.kind is not Kind.LIST])
+
+
+def in_order(rows: pa.Table, order: Order) -> pa.Table:
+    """Ties keep their order, and NULL comes last."""
+    if rows.num_rows < 2 or not order:
         return rows
-    return rows.take(pc.sort_indices(pa.table(columns).combine_chunks(), [(name, "ascending") for name in columns]))
+    import pyarrow.compute as pc
+
+    keys = pa.table({str(place): _sortable(rows[name]) for place, (name, _) in enumerate(order)})
+    ways = [(str(place), "descending" if descends else "ascending") for place, (_, descends) in enumerate(order)]
+    return rows.take(pc.sort_indices(keys, ways))
+
+
+def _sortable(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow does not sort 64-bit decimals."""
+    kind = values.type
+    return values.cast(pa.decimal128(kind.precision, kind.scale)) if pa.types.is_decimal64(kind) else values

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO, Self
 
-from postline.adapters.files.names import file_name
+from postline.adapters.files.names import claim_folder, file_name
 from postline.adapters.formats.writers import WRITERS, Writer
 from postline.views.plan.types import Column
 
@@ -32,6 +32,14 @@ class OutputFolder:
 
     def path_of(self, name: str) -> Path:
         return self._folder / f"{file_name(name)}.{self._format}"
+
+    def scratch(self, name: str) -> Path:
+        """For a file that is never published."""
+        return self._aside / f"{file_name(name)}.scratch"
+
+    def is_claimed(self, name: str) -> bool:
+        """Whether a sink keeps an output of this name here."""
+        return claim_folder(self._folder, name).exists()
 
     def create(self, name: str, columns: Sequence[Column]) -> Writer:
         file = self._cleanup.enter_context((self._aside / self.path_of(name).name).open("wb"))

@@ -55,8 +55,12 @@ class Input(msgspec.Struct, kw_only=True):
         if self.follow and (format not in (*LINE_FORMATS, "csv") or codec_of(self.follow.name) or self.encoding):
             cure = 'Set format to "jsonl", "csv" or "debezium", or watch its folder.'
             raise SettingsError(f"Only plain lines of UTF-8 can be followed. {cure}", *path, "follow")
+        self.check_spelling(element, path)
+
+    def check_spelling(self, element: Element, path: Sequence[str]) -> None:
+        format = self.format_for("")
         if self.encoding and format != "copybook":
-            check_encoding(self.encoding, *path, "encoding")
+            _check_encoding(self.encoding, *path, "encoding")
         self.reading(format if format and format not in FORMATS.values() else "json").check(element, path)
 
 
@@ -87,7 +91,7 @@ class Settings(msgspec.Struct):
     outputs: dict[str, Output] = {}
 
 
-def check_encoding(encoding: str, *path: str) -> None:
+def _check_encoding(encoding: str, *path: str) -> None:
     try:
         "a".encode(codecs.lookup(encoding).name)
     except LookupError:
