@@ -26,7 +26,7 @@ from postline.daemon.books import Books
 from postline.daemon.errors import UserError
 from postline.daemon.register import PARKED_COLUMNS, REJECT_COLUMNS, as_text
 from postline.views.engine import Engine
-from postline.views.events import Outcome, Time
+from postline.views.events import Time
 from postline.views.faults import did_you_mean
 from postline.views.locals import can_show, why_hidden, window_reader
 from postline.views.plan.program import Access, Element, Program
@@ -98,7 +98,7 @@ def order_named(outputs: Sequence[Element], argument: str) -> tuple[str, Order]:
 
 
 def run_batch(batch: Batch, folder: OutputFolder, advance: Callable[[int], None]) -> Report:
-    """`advance` is told the bytes of files that have been posted. Raises UserError, FileError, CannotShow or OSError."""
+    """`advance` is told the files' bytes that have been posted. Raises UserError, FileError, CannotShow or OSError."""
     program, files, written = batch.program, batch.files, batch.outputs
     _refuse_clashes(files, written, folder)
     published = {output for _, sink in batch.sinks for output in sink.outputs}
@@ -218,5 +218,3 @@ def _write_unposted(books: Books, folder: OutputFolder) -> list[str]:
         first = filed.slice(0, 3).drop_columns(["time", "original"]).to_pylist()
         examples += [f"{each['position']}: {each.get('code', _PARKED)}: {each['reason']}" for each in first]
     return examples
-
-

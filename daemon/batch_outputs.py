@@ -2,8 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack
-from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 

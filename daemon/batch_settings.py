@@ -48,7 +48,7 @@ class BatchSettings:
                 given = {}
             given.pop("format", None)
         try:
-            settings = parse(given | options, Input, self._folder)
+            settings = parse({**given, **options}, Input, self._folder)
             settings.check_spelling(element, ())
         except SettingsError as error:
             if not keys or not options.keys().isdisjoint(error.path):

@@ -17,6 +17,7 @@ from postline.adapters.formats.blocks import FileError
 from postline.views.plan.program import Element
 
 POLL_SECONDS = 0.05
+_REST_SECONDS_MIN, _REST_SECONDS_MAX = 0.001, 2.0
 _REST_FACTOR = 20  # A large folder is listed less often, so that an idle source takes little of a core.
 _STEP_ARRIVALS_MAX, _STEP_SECONDS = 64, 0.002
 _USUAL_RECORD_BYTES = 100
@@ -28,6 +29,7 @@ class FileSource:
         windows_first = sorted(inputs, key=lambda each: not each[0].is_window)
         self._readers = {element.name: Reader(element, settings) for element, settings in windows_first}
         self._feeds: dict[str, Watcher | Follower] = {}
+        self._polling_seconds = 0.0  # Of CPU time, in this round.
         self._busy = threading.Lock()  # A cancelled step runs on in its thread, and its files must stay open.
 
     @property
@@ -62,15 +64,18 @@ class FileSource:
                 _logger.warning("Still being written, for %s: %s.", name, ", ".join(self._feeds[name].waiting))
 
     async def follow(self) -> AsyncGenerator[Arrival, None]:
+        """After records it looks again at once, and then ever less often."""
+        rest = 0.0
         while True:
-            started, is_idle = time.monotonic(), True
+            self._polling_seconds, is_idle = 0.0, True
             for name in self._readers:
                 async with aclosing(self._poll(name)) as arrivals:
                     async for arrival in arrivals:
                         is_idle = False
                         yield arrival
-            if is_idle:
-                await asyncio.sleep(min(max(POLL_SECONDS, _REST_FACTOR * (time.monotonic() - started)), 2.0))
+            longest = min(max(POLL_SECONDS, _REST_FACTOR * self._polling_seconds), _REST_SECONDS_MAX)
+            rest = min(2 * rest or _REST_SECONDS_MIN, longest) if is_idle else 0.0
+            await asyncio.sleep(rest)
 
     def lag(self) -> Mapping[str, int]:
         """Reckoned from the bytes that wait, since records are not counted until they are read."""
@@ -102,11 +107,12 @@ class FileSource:
 
     def _step(self, arrivals: Generator[Arrival, None, None]) -> tuple[list[Arrival], bool]:
         """Small files are handed over many at a time. Also gives whether the poll is over."""
-        some, until = [], time.monotonic() + _STEP_SECONDS
+        some, until, started = [], time.monotonic() + _STEP_SECONDS, time.thread_time()
         with self._busy:
             for arrival in arrivals:
                 if arrival.parts or arrival.progress:
                     some.append(arrival)
                 if len(some) >= _STEP_ARRIVALS_MAX or time.monotonic() > until:
                     return some, False
+        self._polling_seconds += time.thread_time() - started
         return some, True

@@ -26,14 +26,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exits 0, or 3 if anything was rejected or is still parked, or 1 if nothing could be written."
     parser.add_argument("folder", type=Path, metavar="DIR", help="the program")
     parser.add_argument("files", nargs="*", metavar="NAME=FILE", help="an input and a file of it, such as a=a.csv.gz")
-    for option, way, help in (("--from", "sources", "read these adapters' inputs too, to their present ends"), ("--to", "sinks", "publish to these adapters too")):
-        parser.add_argument(option, dest=way, action="extend", type=_names, default=[], metavar="ADAPTER,...", help=help)
+    for option, way, help in (
+        ("--from", "sources", "read these adapters' inputs too, to their present ends"),
+        ("--to", "sinks", "publish to these adapters too"),
+    ):
+        parser.add_argument(
+            option, dest=way, action="extend", type=_names, default=[], metavar="ADAPTER,...", help=help
+        )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where to write a file for each output")
     parser.add_argument(
         "--format", choices=["csv", "jsonl", "parquet"], default="csv", help="of outputs (default: csv)"
     )
     parser.add_argument("--only", type=_names, metavar="VIEW,...", help="write only these")
-    parser.add_argument("--sort", action="append", default=[], metavar="VIEW=COLUMN[:desc],...", help="the order of a file's rows")
+    parser.add_argument(
+        "--sort", action="append", default=[], metavar="VIEW=COLUMN[:desc],...", help="the order of a file's rows"
+    )
     parser.add_argument("--show-local", action="store_true", help="write LOCAL elements too, to debug them")
     parser.add_argument("--decimal-mark", choices=["point", "comma"], help="for CSV that does not show what 1,234 is")
     parser.add_argument("--date-order", choices=["dmy", "mdy"], help="for CSV that does not show what 01/02/2026 is")
@@ -112,7 +119,11 @@ def _progress(total_bytes: int) -> Iterator[Callable[[int], None]]:
 
 
 def _as_text(report: Report) -> str:
-    tables = [table([asdict(row) for row in rows]) for rows in (report.inputs, report.lookups, report.views, report.sinks) if rows]
+    tables = [
+        table([asdict(row) for row in rows])
+        for rows in (report.inputs, report.lookups, report.views, report.sinks)
+        if rows
+    ]
     endings = []
     if rejected := sum(each.rejected for each in report.inputs):
         endings.append(f"{rejected:,} rejected: see {report.rejects_file}")

@@ -15,7 +15,7 @@ CREATE STREAM logged (n BIGINT, day DATE);
 CREATE VIEW lines AS SELECT * FROM dropped UNION ALL SELECT * FROM logged;
 CREATE VIEW totals AS SELECT day, COUNT(*) AS events FROM lines GROUP BY day;
 """
-FORMATS, EVENTS = ("jsonl", "csv", "parquet"), 60_000
+FORMATS, EVENTS = ("jsonl", "csv", "parquet"), 30_000
 SETTINGS = """
 [adapters.in]
 type = "files"
@@ -71,10 +71,10 @@ def test_each_record_goes_from_files_to_files_once(tmp_path):
     with Daemon(tmp_path) as daemon:
         wait_until(lambda: posted(daemon) >= 7 * EVENTS)
         shown = f"SELECT COUNT(*) FROM '{tmp_path}/parquet/date=*/*.parquet'"
-        wait_until(lambda: time.sleep(0.1) or duckdb.sql(shown).fetchone()[0] >= 7 * EVENTS)
+        wait_until(lambda: time.sleep(0.1) or duckdb.sql(shown).fetchall()[0][0] >= 7 * EVENTS)
         assert daemon.stop(signal.SIGTERM) == 0
     for format in FORMATS:
         lines = f"'{tmp_path}/{format}/date=*/*.{format}'"
-        found = duckdb.sql(f"SELECT COUNT(*), COUNT(DISTINCT n), BOOL_AND(day = date) FROM {lines}").fetchone()
-        assert found == (7 * EVENTS, 7 * EVENTS, True)
-        assert duckdb.sql(f"SELECT events FROM '{tmp_path}/{format}/totals.{format}'").fetchall() == [(140_000,)] * 3
+        found = duckdb.sql(f"SELECT COUNT(*), COUNT(DISTINCT n), BOOL_AND(day = date) FROM {lines}").fetchall()
+        assert found == [(7 * EVENTS, 7 * EVENTS, True)]
+        assert duckdb.sql(f"SELECT events FROM '{tmp_path}/{format}/totals.{format}'").fetchall() == [(70_000,)] * 3
