@@ -11,16 +11,18 @@ import pyarrow as pa
 from postline.views.events import ANSWERS, Events, Posting, record_schema
 from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.grouped import GroupedWindow
-from postline.views.operators.ids import RecentIds
+from postline.views.operators.ids import LastingIds, RecentIds
 from postline.views.operators.missing_keys import read_keys
+from postline.views.operators.nodes import scratch_of
 from postline.views.operators.posting_pass import PostingPass
 from postline.views.operators.waits import MISSED_KEY
 from postline.views.plan.derived import with_indexes
 from postline.views.plan.program import Access, Program
-from postline.views.runtime.buffer import Arena
+from postline.views.runtime.buffer import Arena, Memory
+from postline.views.runtime.id_entries import as_array, as_buffer
 from postline.views.runtime.rows import Rows
 from postline.views.runtime.schedule import END_OF_TIME
-from postline.views.runtime.transfer import Copier, Saver
+from postline.views.runtime.transfer import Copier, Copy, Saver
 from postline.views.staging import Cell
 
 _NO_ANSWERS = ANSWERS.empty_table()
@@ -37,24 +39,25 @@ class Engine:
         watches: Sequence[tuple[str, str]] = (),
         capacity: int = 1024,
         seed: int | None = None,
+        cold_memory: Memory | None = None,
     ) -> None:
         """Compile a program.
 
         `outputs` limits the streams and deletions in a Posting. `watches` are the (watcher, window) pairs that
         `changed_rows` serves. `capacity` is the rows that each structure starts with, and `seed` that of the hashes.
+        Parked events are kept in `cold_memory`.
         """
         self.program, self.next_event = program, 0
         readable = [
             e for e in program.elements if e.access is Access.OUTPUT or (e.is_window and e.access is Access.INPUT)
         ]
         emitted = [element.name for element in readable if outputs is None or element.name in outputs]
-        arena = Arena(capacity, secrets.randbits(63) if seed is None else seed)
+        arena = Arena(capacity, secrets.randbits(63) if seed is None else seed, cold_memory)
         self._dataflow = Dataflow(arena, with_indexes(program), emitted)
         self._windows = self._dataflow.windows
         self._marks = {(watcher, name): self._windows[name].table.add_marks() for watcher, name in watches}
         self._pass = PostingPass(self._dataflow)
         waits = self._pass.waits
-        waits.missed_key = self._dataflow.awaited.missed_key
         self._missed_keys = Copier(waits, [waits.layout.columns[MISSED_KEY]], lambda wait, _: [wait.get(MISSED_KEY)])
         self._schemas = {element.name: record_schema(element) for element in program.inputs}
         self._readers = {name: Copier(w.table, w.element.columns, w.show) for name, w in self._windows.items()}
@@ -63,11 +66,11 @@ class Engine:
             for source in self._pass.inputs
             if (rows := source.parked)
         }
+        self.ids = {s.element.name: s.ids for s in self._pass.inputs if isinstance(s.ids, LastingIds)}
         self._state = self._name_state()
         self._cells = self._name_cells()
-        scratch = [table for _, check in self._dataflow.checks for table in check.scratch]
-        scratch += [node.join.pairs for node in self._dataflow.nodes.values() if node.join]
-        self._heaps = [*self._state.values(), *scratch]
+        checks = [check for _, check in self._dataflow.checks]
+        self._all_rows = [*self._state.values(), *scratch_of(self._dataflow.nodes.values(), checks)]
         self._savers = {name: Saver(rows) for name, rows in self._state.items()}
         self._pass.kernel.compile()
         if keyless := [w for w in self._windows.values() if isinstance(w, GroupedWindow) and not w.element.key]:
@@ -81,7 +84,8 @@ class Engine:
             f"{name}.{n}": table for name, tables in parts.items() for n, table in enumerate(tables)
         }
         for source in self._pass.inputs:
-            for kind, rows in (("ids", source.ids), ("parked", source.parked)):
+            ids = source.ids.rows if isinstance(source.ids, RecentIds) else None
+            for kind, rows in (("recent ids", ids), ("parked", source.parked)):
                 if rows:
                     state[f"{source.element.name}.{kind}"] = rows
         return {name.lower(): rows for name, rows in state.items()} | {"waits": self._pass.waits}
@@ -92,6 +96,8 @@ class Engine:
         cells |= {
             f"{s.element.name}.forgotten": s.ids.forgotten for s in self._pass.inputs if isinstance(s.ids, RecentIds)
         }
+        for name, ids in self.ids.items():
+            cells |= {f"{name}.id key": ids.key, f"{name}.spills": ids.spills}
         return {name.lower(): cell for name, cell in cells.items()} | {"nulled": self._dataflow.workspace.values_nulled}
 
     @property
@@ -124,11 +130,13 @@ class Engine:
         for name, records in events.records.items():
             if not records.schema.equals(self._schemas[name]):
                 raise TypeError(f"records for {name} have the schema {records.schema}")
+        for name, entries in events.recalled.items():
+            self.ids[name].table.add(as_buffer(entries))
         first_event = self.next_event
         self._pass.post(events, first_event)
         self.next_event += len(events)
-        for rows in self._heaps:
-            rows.compact()
+        for rows in self._all_rows:
+            rows.tidy()
         streams: dict[str, pa.Table] = {}
         deletions: dict[str, pa.Table] = {}
         for name, outbox in self._dataflow.outboxes.items():
@@ -146,6 +154,15 @@ class Engine:
     def rows(self, window: str) -> pa.Table:
         """A copy of every row, hidden columns included."""
         return self._readers[window].every()
+
+    def copy(self, window: str) -> Copy:
+        """As `rows`, in slices. Of a large window only one copy, or one snapshot, can be under way."""
+        return self._readers[window].slices()
+
+    def compile_copy(self, window: str | None) -> None:
+        """Any thread may call this, to spare the engine's own a pause. With no window, it is for a snapshot."""
+        for copier in [self._readers[window]] if window else self._savers.values():
+            copier.every_kernel.compile()
 
     def find(self, window: str, keys: pa.RecordBatch) -> pa.Table:
         """The rows that have these whole keys, which are in the window's key columns."""
@@ -192,17 +209,22 @@ class Engine:
 
     def snapshot(self) -> dict[str, pa.Table]:
         """The whole state, as logical rows."""
-        tables = {name: copier.every() for name, copier in self._savers.items()}
-        return tables | {
-            _COUNTERS: pa.table(
-                {"next_event": [self.next_event], **{name: [cell.held] for name, cell in self._cells.items()}}
-            )
-        }
+        return {name: copy.rest() for name, copy in self.copy_state().items()}
+
+    def copy_state(self) -> dict[str, Copy]:
+        """As `snapshot`, in slices."""
+        counters = {"next_event": [self.next_event], **{name: [cell.held] for name, cell in self._cells.items()}}
+        tables = {f"{name.lower()}.ids": {"entry": as_array(ids.table.entries())} for name, ids in self.ids.items()}
+        copies = {name: Copy.of(pa.table(columns)) for name, columns in (tables | {_COUNTERS: counters}).items()}
+        return copies | {name: saver.slices() for name, saver in self._savers.items()}
 
     def restore(self, tables: Mapping[str, pa.Table]) -> None:
         """Replace the state by a snapshot."""
         for name, saver in self._savers.items():
             saver.load(tables[name])
+        for name, ids in self.ids.items():
+            ids.table.clear()
+            ids.table.add(as_buffer(tables[f"{name.lower()}.ids"]["entry"].combine_chunks()))
         (counters,) = tables[_COUNTERS].to_pylist()
         self.next_event = counters["next_event"]
         for name, cell in self._cells.items():

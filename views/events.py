@@ -1,7 +1,7 @@
 """What goes into the engine and what comes out, as Arrow."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import pyarrow as pa
@@ -75,6 +75,7 @@ class Events:
     records: Mapping[str, pa.RecordBatch]
     order: pa.Array | None = None
     time: Time = Time()
+    recalled: Mapping[str, pa.Array] = field(default_factory=dict)  # By input: the spilled entries of these ids.
 
     def __len__(self) -> int:
         return sum(batch.num_rows for batch in self.records.values())

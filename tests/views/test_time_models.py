@@ -138,7 +138,7 @@ def test_an_id_is_never_posted_twice_and_is_forgotten_only_once_it_is_old():
             arrivals[number] = clock.now
     assert min(verdicts[verdict] for verdict in ("POSTED", "DUPLICATE", "TOO_LATE")) > 100
     driver.tick(clock.tick(100, None))
-    assert len(driver.engine.snapshot()["pays.ids"]) == 0
+    assert len(driver.engine.snapshot()["pays.recent ids"]) == 0
 
 
 def test_a_parked_id_is_not_forgotten():

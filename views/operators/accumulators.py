@@ -39,7 +39,7 @@ class Bag(Table):
         columns = [*group_key, *(Column(f"value{n}", value.type) for n, value in enumerate(values))]
         super().__init__(arena, [*columns, Column("times", BIGINT, nullable=False)], range(len(columns)))
 
-    def change(self, change: Change, values: Row) -> Bool:
+    def take(self, change: Change, values: Row) -> Bool:
         """Whether this was the first of them, or the last."""
         record = self.obtain([*change.key, *(value.canonical() for value in values)])
         before = record.get(len(self.key)).number
@@ -83,7 +83,7 @@ class Tally(Accumulator):
         counts = Var(~value.null)
         if self.bag:
             with when(counts.value):
-                counts.value = self.bag.change(change, [value])
+                counts.value = self.bag.take(change, [value])
         with when(counts.value):
             if self._counts:
                 group.set(self._count, Datum.of_int(group.get(self._count).number + change.step))
@@ -194,7 +194,7 @@ class Ranked(_Chosen):
     def fold(self, change: Change) -> None:
         if self.bag:
             with when(_passes(self._aggregate, change)):
-                self.bag.change(change, [*map(change.evaluate, self.bag.values)])
+                self.bag.take(change, [*map(change.evaluate, self.bag.values)])
 
     def finish(self, site: Site, group: Record, key: Row) -> None:
         group.set(self._is_set, Datum.of_bool(FALSE))

@@ -7,7 +7,7 @@ from postline.views.events import Op
 from postline.views.operators.answers import RETRY, Answers
 from postline.views.operators.clocks import NO_TIME
 from postline.views.operators.dataflow import Dataflow
-from postline.views.operators.ids import Ids, RecentIds
+from postline.views.operators.ids import Ids, LastingIds, RecentIds
 from postline.views.operators.transaction import Transaction
 from postline.views.operators.waits import Waits
 from postline.views.operators.window import refuse_null
@@ -90,9 +90,9 @@ class StreamInput(Input):
         if age_us and element.event_time is not None:
             self.ids = RecentIds(dataflow.arena, dataflow.reason, element, dataflow.clocks, age_us, element.event_time)
         elif element.key:
-            self.ids = Ids(dataflow.arena, dataflow.reason, element)
+            self.ids = LastingIds(dataflow.arena, dataflow.reason, element)
         if self.transaction.can_park:
-            self.parked = Parked(dataflow.arena, element)
+            self.parked = Parked(dataflow.arena.cold, element)
 
     @routine
     def arrive(self, records: Span, index: Int, event: Int) -> Int:
@@ -106,7 +106,7 @@ class StreamInput(Input):
         ]
         if self.ids:
             sighting = self.ids.look_for(row)
-            with when(sighting.probe.row != 0, likely=False):
+            with when(sighting.is_seen, likely=False):
                 give(self._answer(event, index, *self.ids.recall(sighting, row)))
             with when((late := self.ids.refuse_late(row)) != OK, likely=False):
                 give(self._answer(event, index, late))
@@ -117,7 +117,7 @@ class StreamInput(Input):
         with when(status.value == FULL, likely=False):
             give(FULL)
         if self.ids:
-            self.ids.remember(sighting, self._spool.at(0).read(), status.value)
+            sighting.remember(self._spool.at(0).read(), status.value)
         return Int.of(OK)
 
     @routine
@@ -143,7 +143,7 @@ class StreamInput(Input):
                 self._waits.reserve([], self._dataflow.awaited.count.value)
                 attempt(self._answer(event, index, status))
                 self.parked.put(values)
-                self._waits.file(self._dataflow.awaited, event, Int.of(self.number))
+                self._waits.file(event, Int.of(self.number))
                 give(OK)
         attempt(self._answer(event, index, status))
 
@@ -162,12 +162,14 @@ class StreamInput(Input):
         with either(status == PARKED) as (waits_on, ends):
             with waits_on:
                 self._waits.reserve([], self._dataflow.awaited.count.value)
-                parked.at(filed).set(1, self._dataflow.reason.text())
+                parked.change(filed).set(1, self._dataflow.reason.text())
                 self._waits.forget(event)
-                self._waits.file(self._dataflow.awaited, event, Int.of(self.number))
+                self._waits.file(event, Int.of(self.number))
             with ends:
+                row = self._spool.at(0).read()
+                sighting = self.ids and self.ids.look_for(row)
                 attempt(self._answer(event, RETRY, status))
                 self._waits.forget(event)
-                if self.ids:
-                    self.ids.revise(self._spool.at(0).read(), status)
+                if self.ids and sighting:
+                    self.ids.revise(sighting, row, status)
                 parked.remove(filed)

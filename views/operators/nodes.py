@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from postline.views.functions.site import Site
+from postline.views.operators.check import RowCheck
 from postline.views.operators.clocks import Clocks, time_of
 from postline.views.operators.join import JoinOperator
 from postline.views.operators.pipe import Pipe
@@ -111,3 +112,8 @@ class Node:
 def tables_of(nodes: Iterable[Node], rules: Iterable[Pipe]) -> list[Table]:
     parts: list[Node | Pipe] = [*nodes, *rules]
     return [table for part in parts for table in part.tables]
+
+
+def scratch_of(nodes: Iterable[Node], checks: Iterable[RowCheck]) -> list[Table]:
+    """The tables that are empty between events."""
+    return [*(table for check in checks for table in check.scratch), *(node.join.pairs for node in nodes if node.join)]

@@ -24,7 +24,7 @@ from postline.views.staging import Arguments, Kernel, Packed, loop, routine, whe
 class PostingPass:
     def __init__(self, dataflow: Dataflow) -> None:
         self._dataflow, arena = dataflow, dataflow.arena
-        self.waits, self.answers = Waits(arena), Answers(arena, dataflow.reason)
+        self.waits, self.answers = Waits(arena.cold, dataflow.awaited), Answers(arena, dataflow.reason)
         self.inputs = [
             (WindowInput if element.is_window else StreamInput)(dataflow, self.waits, self.answers, element)
             for element in dataflow.program.inputs

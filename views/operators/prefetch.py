@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from postline.views.functions.evaluator import Evaluator
 from postline.views.functions.site import Site
 from postline.views.operators.dataflow import Dataflow
+from postline.views.operators.ids import LastingIds, RecentIds
 from postline.views.operators.inputs import Input
 from postline.views.plan.derived import references
 from postline.views.plan.expressions import Call, Expression
@@ -41,6 +42,8 @@ class Prefetcher:
 
     def look_ahead(self, index: Int) -> None:
         with when(index + 3 * DISTANCE < self._inbox.end.value, likely=True):
+            if isinstance(self._ids, LastingIds):
+                self._ids.table.prefetch(self._ids.fingerprint_of(self._inbox.at(index + 3 * DISTANCE).in_place()))
             for number, probe in enumerate(self._probes):
                 with when(probe.rows.count.value > 2 * probe.rows.arena.capacity):  # Fewer stay in the cache.
                     self._advance(probe, number, index)
@@ -51,15 +54,14 @@ class Prefetcher:
         hashed = rows.hash([evaluate(value).canonical() for value in probe.key])
         hashes.set(index & _RING - 1, hashed)
         rows.index.prefetch(hashed)
-        if rows is not self._ids:  # Most ids are new, and have no row.
-            rows.prefetch(rows.index.guess(hashes.get(index - DISTANCE & _RING - 1)))
+        rows.prefetch(rows.index.guess(hashes.get(index - DISTANCE & _RING - 1)))
         if probe.ordering:
             probe.ordering.prefetch(rows.index.guess(hashes.get(index - 2 * DISTANCE & _RING - 1)))
 
 
 def _probes(dataflow: Dataflow, source: Input) -> Iterator[_Probe]:
-    if source.ids:
-        yield _Probe(source.ids, tuple(references(source.element)[column] for column in source.element.key))
+    if isinstance(source.ids, RecentIds):
+        yield _Probe(source.ids.rows, tuple(references(source.element)[column] for column in source.element.key))
     for (table, values), path in _reaches(dataflow, source):
         known = {
             column: value

@@ -1,7 +1,7 @@
 """One event as a whole: all of its effects happen, or none."""
 
 from postline.views.operators.dataflow import Dataflow
-from postline.views.operators.nodes import Node, tables_of
+from postline.views.operators.nodes import Node, scratch_of, tables_of
 from postline.views.operators.waits import Waits
 from postline.views.plan.lineage import fans_out, reached_in_event, upstream_windows
 from postline.views.runtime.buffer import FULL, OK, attempt
@@ -18,10 +18,7 @@ class Transaction:
         rules = [pipe for rule, pipe in dataflow.rules if rule.select.source in names]
         self._tables = tables_of(nodes, rules)
         self._checks = [check for node, check in dataflow.checks if node in nodes]
-        self._scratch = [
-            *(t for check in self._checks for t in check.scratch),
-            *(n.join.pairs for n in nodes if n.join),
-        ]
+        self._scratch = scratch_of(nodes, self._checks)
         self._outputs = [node for node in nodes if node.element.name in dataflow.outboxes]
         steps = [step for pipe in dataflow.pipes if pipe.select.source in names for step in pipe.lookups]
         self.can_park = any(step.cause for step in steps)

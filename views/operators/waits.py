@@ -93,16 +93,14 @@ def _sorts_before(left: Sequence[Int], right: Sequence[Int]) -> Bool:
 
 
 class Waits(Rows):
-    missed_key: Reason  # That of the Awaited which it files. The engine sets it.
-
-    def __init__(self, arena: Arena) -> None:
+    def __init__(self, arena: Arena, awaited: Awaited) -> None:
         super().__init__(arena, [*_COLUMNS, Column("missed_key", TEXT, nullable=False)])
         self._by_cause, self._by_event = _Order(self, (_CAUSE, _RANK, _EVENT)), _Order(self, (_EVENT,))
-        self.any_woken = arena.cell()
+        self._awaited, self.any_woken = awaited, arena.cell()
 
     def reserve(self, values: Row, rows: Int | int = 1) -> None:
         """With no values, it makes room to file the event under way."""
-        super().reserve(values or [self.missed_key.text()], rows)
+        super().reserve(values or [self._awaited.missed_key.text()], rows)
         for order in (self._by_cause, self._by_event):
             order.index.reserve(self.top.value + rows)
 
@@ -118,11 +116,11 @@ class Waits(Rows):
         super().remove(row)
 
     @routine
-    def file(self, awaited: Awaited, event: Int, input_number: Int) -> None:
+    def file(self, event: Int, input_number: Int) -> None:
         last = Var(Int.of(0))
-        with awaited.each_of_event() as record:
+        with self._awaited.each_of_event() as record:
             last.value = self.put([*record.read(), Datum.of_int(event), Datum.of_int(input_number)])
-        self.at(last.value).set(MISSED_KEY, awaited.missed_key.text())
+        self.at(last.value).set(MISSED_KEY, self._awaited.missed_key.text())
 
     @routine
     def forget(self, event: Int) -> None:
@@ -135,7 +133,7 @@ class Waits(Rows):
         with loop() as waking:
             waking.leave((wait := self._by_cause.first(cause, rank)) == 0)
             self._by_cause.remove(wait)
-            self.at(wait).write([Datum.of_int(0), Datum.of_int(0)])
+            self.change(wait).write([Datum.of_int(0), Datum.of_int(0)])
             self._by_cause.insert(wait)
             self.any_woken.value = Int.of(1)
 

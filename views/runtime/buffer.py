@@ -7,6 +7,7 @@ import mmap
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 
 import pyarrow as pa
 
@@ -23,11 +24,25 @@ def attempt(status: Int) -> None:
         give(status)
 
 
+class Memory:
+    """Where bytes come from. They start as zeros, and cost nothing until they are used."""
+
+    def new(self, size: int) -> mmap.mmap:
+        return _advised(mmap.mmap(-1, _whole_pages(size), flags=mmap.MAP_PRIVATE))
+
+    def grown(self, old: mmap.mmap, size: int) -> mmap.mmap:
+        if sys.platform == "linux":
+            old.resize(_whole_pages(size))  # Moves page tables, not bytes.
+            return _advised(old)
+        (larger := self.new(size)).write(old)
+        return larger
+
+
 class Arena:
     """The memory of one engine. `capacity` is the number of rows that its structures start with."""
 
-    def __init__(self, capacity: int, seed: int) -> None:
-        self.capacity = capacity
+    def __init__(self, capacity: int, seed: int, cold_memory: Memory | None = None) -> None:
+        self.capacity, self.memory = capacity, Memory()
         self.cells = Cells()
         self.buffers: list[Buffer] = []
         self.seed = self.cell(seed)
@@ -36,6 +51,8 @@ class Arena:
         self.full_buffer, self.wanted_bytes = self.cell(), self.cell()
         # How far the event that wants room had fanned out. It starts again each time, so buffers grow by that at once.
         self.event_rows = self.cell()
+        self.cold = copy(self)  # For what may grow large and is seldom used. Only its memory is its own.
+        self.cold.memory = cold_memory or self.memory
 
     def cell(self, initial: int = 0) -> Cell:
         return Cell(self.cells, initial)
@@ -84,22 +101,13 @@ class Buffer:
 
     def grow(self, wanted_bytes: int) -> None:
         capacity = max(wanted_bytes + _LIKELY_ROW_BYTES * self._arena.event_rows.held, 2 * self.capacity.held)
-        if sys.platform == "linux":
-            self.memory.resize(_whole_pages(capacity))  # Moves page tables, not bytes.
-            self._adopt(self.memory, capacity)
-        else:
-            content = self.memory
-            self.replace(capacity)
-            self.memory.write(content)
+        self.adopt(self._arena.memory.grown(self.memory, capacity), capacity)
 
     def replace(self, capacity: int) -> None:
         """Start again with zeros."""
-        self._adopt(mmap.mmap(-1, _whole_pages(capacity), flags=mmap.MAP_PRIVATE), capacity)
+        self.adopt(self._arena.memory.new(capacity), capacity)
 
-    def _adopt(self, memory: mmap.mmap, capacity: int) -> None:
-        if sys.platform == "linux" and capacity >= HUGE_PAGE_BYTES:
-            with suppress(OSError):  # A kernel may be built without them.
-                memory.madvise(mmap.MADV_HUGEPAGE)
+    def adopt(self, memory: mmap.mmap, capacity: int) -> None:
         self.memory: mmap.mmap = memory
         self._address.held, self.capacity.held = pa.py_buffer(memory).address, capacity
 
@@ -111,3 +119,10 @@ class Buffer:
 def _whole_pages(size: int) -> int:
     page = HUGE_PAGE_BYTES if size >= HUGE_PAGE_BYTES else mmap.PAGESIZE
     return max(-(-size // page), 1) * page
+
+
+def _advised(memory: mmap.mmap) -> mmap.mmap:
+    if sys.platform == "linux" and len(memory) >= HUGE_PAGE_BYTES:
+        with suppress(OSError):  # A kernel may be built without them.
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory

@@ -1,17 +1,19 @@
 """From a hash to row numbers, by linear probing.
 
 A slot is zero, or holds the top half of a hash over a row number. Slots lie in the order of their hashes, so growing
-the index reads no row and writes in sequence.
+the index reads no row and writes in sequence. A large one is copied ahead of need, a slice between each two passes,
+and meanwhile each change to the part that has been copied is made to the copy too.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from postline.views.runtime.buffer import Arena, Buffer
-from postline.views.staging import Arguments, Bool, Int, Kernel, Span, Var, count, loop, select, shared, when
+from postline.views.staging import Arguments, Bool, Int, Kernel, Span, Var, loop, select, shared, when
 
 _ROW = 0xFFFFFFFF
 _SPARSE_BYTES_MAX = 1 << 16
+_BYTES_A_ROW_MIN, _BYTES_A_ROW_AHEAD = 13, 15
 
 
 def _home(slots: Span, hashed: Int) -> Int:
@@ -35,10 +37,13 @@ class HashIndex:
     def __init__(self, arena: Arena) -> None:
         self._event_rows = arena.event_rows
         self._buffer = Buffer(arena, 8 << arena.capacity.bit_length(), self._grow)
+        self._slice_slots = arena.capacity << 8
+        self._larger, self._copied_slots, self._rows = Buffer(arena, 0), 0, 0
+        self._copied = arena.cell()  # The copy has the entries whose top halves are below this.
 
     @property
     def size_bytes(self) -> int:
-        return self._buffer.capacity.held
+        return self._buffer.capacity.held + self._larger.capacity.held
 
     def probe(self, hashed: Int, is_wanted: Callable[[Int], Bool]) -> Probe:
         slots = self._buffer.span
@@ -54,14 +59,18 @@ class HashIndex:
 
     def reserve(self, rows: Int) -> None:
         """A large index is at most 8 parts in 13 full. A small one is sparser, so that a first probe seldom misses."""
-        self._buffer.require((rows * 13).max((rows * 64).min(_SPARSE_BYTES_MAX)))
+        self._buffer.require((rows * _BYTES_A_ROW_MIN).max((rows * 64).min(_SPARSE_BYTES_MAX)))
 
     def add(self, missed: Probe, row: Int) -> None:
         """The index must not have changed since the probe."""
-        self._buffer.span.set(missed.position, missed.hashed & ~_ROW | row)
+        self._buffer.span.set(missed.position, entry := missed.hashed & ~_ROW | row)
+        with when(entry >> 32 < self._copied.value, likely=False):
+            _add(self._larger.span, entry)
 
     def remove(self, hashed: Int, row: Int) -> None:
         _remove(self._buffer.span, hashed, row)
+        with when(hashed >> 32 < self._copied.value, likely=False):
+            _remove(self._larger.span, hashed, row)
 
     def prefetch(self, hashed: Int) -> None:
         offset = _home(self._buffer.span, hashed) << 3
@@ -78,11 +87,30 @@ class HashIndex:
             position = _after(slots, position)
         return row
 
+    def grow_ahead(self, rows: int) -> None:
+        """Copy enough to be done before the index is full, at the pace at which it is filling."""
+        size = self._buffer.capacity.held
+        if not self._copied_slots:
+            if rows * _BYTES_A_ROW_AHEAD < size or size < 8 * self._slice_slots:
+                return
+            self._larger.replace(2 * size)
+            self._rows = rows
+        slots, self._rows = self._slice_slots + 16 * max(rows - self._rows, 0), rows
+        self._copy(min(self._copied_slots + slots, size // 8))
+
+    def _copy(self, stop: int) -> None:
+        _refill(self._buffer.view(), self._larger.view(), self._copied_slots, stop)
+        total = self._buffer.capacity.held // 8
+        self._copied_slots, self._copied.held = stop % total, (stop % total << 32) // total
+        if stop == total:
+            self._buffer.adopt(self._larger.memory, self._larger.capacity.held)
+            self._larger.replace(0)
+
     def _grow(self, wanted_bytes: int) -> None:
-        old = self._buffer.view()
         wanted_bytes += min(7 * wanted_bytes, 8 * self._event_rows.held)  # Unlike rows, unused slots cost memory.
-        self._buffer.replace(1 << (wanted_bytes - 1).bit_length())
-        _refill(old, self._buffer.view())
+        if not self._copied_slots:
+            self._larger.replace(1 << (wanted_bytes - 1).bit_length())
+        self._copy(self._buffer.capacity.held // 8)
 
 
 @shared
@@ -103,12 +131,26 @@ def _remove(slots: Span, hashed: Int, row: Int) -> None:
     slots.set(gap.value, Int.of(0))
 
 
+def _place(slots: Span, entry: Int) -> None:
+    position = Var(_home(slots, entry))
+    with loop() as probing:
+        probing.leave(slots.get(position.value) == 0)
+        position.value = _after(slots, position.value)
+    slots.set(position.value, entry)
+
+
+_add = shared(_place)
+
+
 @Kernel
 def _refill(arguments: Arguments) -> None:
-    old, new = arguments.span(), arguments.span()
-    with count(old.length >> 3) as source, when((entry := old.get(source)) != 0):
-        position = Var(_home(new, entry))
-        with loop() as probing:
-            probing.leave(new.get(position.value) == 0)
-            position.value = _after(new, position.value)
-        new.set(position.value, entry)
+    """Copy the entries whose homes are in a range. They lie from its start up to the first gap after its end."""
+    old, new, start, stop = arguments.span(), arguments.span(), arguments.integer(), arguments.integer()
+    place, mask = Var(start), (old.length >> 3) - 1
+    with loop() as copying:
+        entry = old.get(place.value & mask)
+        copying.leave((entry == 0) & (place.value >= stop))
+        home = place.value - (place.value - _home(old, entry) & mask)  # Below 0 for one that has wrapped around.
+        with when((entry != 0) & (home >= start) & (home < stop)):
+            _place(new, entry)
+        place.value += 1

@@ -1,5 +1,10 @@
-"""Where one table keeps its long text. Text is appended during a pass, and the garbage is dropped between passes."""
+"""Where one table keeps its long text: in chunks that never move, so a row holds the text's address.
 
+Text is appended to the latest chunk. To drop the garbage, the live rows' text is appended once more, a slice between
+each two passes, and then the chunks from before are let go.
+"""
+
+import mmap
 from array import array
 from collections.abc import Sequence
 
@@ -9,16 +14,25 @@ from postline.views.runtime.buffer import Arena, Buffer, attempt
 from postline.views.runtime.text import Text
 from postline.views.staging import Arguments, Int, Kernel, Span, Var, count, give, routine, select, shared, when
 
+SLICE_BYTES = 16 << 20  # Of rows, and again of text. More than a pass adds, so that compacting keeps ahead.
+
 
 class Heap:
     def __init__(self, arena: Arena) -> None:
-        self._buffer = Buffer(arena, arena.capacity)
-        self.size = arena.cell()
-        self._size_when_compact = 0
+        self._chunk, self._used = Buffer(arena, arena.capacity, self._add_chunk), arena.cell()
+        self._slice_bytes = min(SLICE_BYTES, arena.capacity << 14)
+        self._full: list[mmap.mmap] = []
+        self._full_bytes = self._bytes_when_compact = 0
+        self._condemned: list[mmap.mmap] = []
+        self._condemned_bytes = self._next_row = 0
+
+    @property
+    def size_bytes(self) -> int:
+        return self._condemned_bytes + self._full_bytes + self._used.held
 
     def reserve(self, texts: Sequence[Text]) -> None:
         if texts:
-            self._buffer.require(sum((select(text.is_long, text.length, Int.of(0)) for text in texts), self.size.value))
+            self._chunk.require(sum((select(text.is_long, text.length, Int.of(0)) for text in texts), self._used.value))
 
     def store(self, place: Span, text: Text) -> None:
         """Replace the text in sixteen bytes of a row. May give FULL, leaving them as they were."""
@@ -26,57 +40,74 @@ class Heap:
 
     @routine
     def _store(self, place: Span, head: Int, tail: Int) -> None:
-        size = _keep(self._buffer.span, self.size.value, place, head, tail)
-        self._buffer.require(size)
-        self.size.value = size
+        used = _keep(self._chunk.span, self._used.value, place, head, tail)
+        self._chunk.require(used)
+        self._used.value = used
 
-    def fetch(self, stored: Text) -> Text:
-        return _fetch(self._buffer.span, stored)
+    def _add_chunk(self, wanted_bytes: int) -> None:
+        """Each is larger than the last, since an event that starts again must find room for all its text."""
+        self._retire(max(wanted_bytes, 2 * self._chunk.capacity.held))
+
+    def _retire(self, next_bytes: int) -> None:
+        self._full.append(self._chunk.memory)
+        self._full_bytes, self._used.held = self._full_bytes + self._used.held, 0
+        self._chunk.replace(next_bytes)
 
     def compact(self, rows: Buffer, row_count: int, width: int, text_offsets: Sequence[int]) -> None:
-        """Copy out the text of the live rows, whose first byte is 1, once enough has been added to pay for it."""
-        if self.size.held <= 2 * self._size_when_compact + row_count * width // 4 + 4096:
-            return
-        old = self._buffer.view()
-        self._buffer.replace(old.size)
-        offsets = pa.py_buffer(array("q", text_offsets))
-        self.size.held = _compact(old, self._buffer.view(), rows.view(), row_count, width, offsets)
-        self._size_when_compact = self.size.held
+        """Do a slice, once enough text has been added to pay for it. A live row's first byte is 1."""
+        if not self._condemned:
+            if self.size_bytes <= 2 * self._bytes_when_compact + row_count * width // 4 + 4096:
+                return
+            self._retire(self.size_bytes)
+            self._condemned, self._condemned_bytes, self._next_row = self._full, self._full_bytes, 0
+            self._full, self._full_bytes = [], 0
+        stop = min(row_count, self._next_row + self._slice_bytes // width + 1)
+        places, offsets = array("q", [self._next_row, self._used.held]), pa.py_buffer(array("q", text_offsets))
+        enough = self._used.held + self._slice_bytes
+        wanted = _move(self._chunk.view(), rows.view(), pa.py_buffer(places), stop, enough, width, offsets)
+        self._next_row, self._used.held = places
+        if wanted:
+            self._add_chunk(wanted)
+        elif self._next_row == row_count:
+            self._condemned, self._condemned_bytes = [], 0
+            self._bytes_when_compact = self.size_bytes
 
 
-def _fetch(heap: Span, stored: Text) -> Text:
-    tail = Var(stored.tail)
-    with when(stored.is_long, likely=False):
-        tail.value = heap.part(stored.tail, stored.length).address.as_int()
-    return Text(stored.head, tail.value)
+def _append(chunk: Span, used: Int, text: Text) -> Int:
+    """Gives the copy's address."""
+    chunk.write(used, text.long_bytes)
+    return chunk.address.as_int() + used
 
 
 @shared
-def _keep(heap: Span, size: Int, place: Span, head: Int, tail: Int) -> Int:
-    """Gives the heap's new size. If it cannot hold that, nothing has changed."""
-    text, words = Text(head, tail), place.part(0, 16)
+def _keep(chunk: Span, used: Int, place: Span, head: Int, tail: Int) -> Int:
+    """Gives the bytes of the chunk that are now used. If it cannot hold those, nothing has changed."""
+    text, words, stored_tail = Text(head, tail), place.part(0, 16), Var(tail)
     added = select(text.is_long, text.length, Int.of(0))
     with when(text.is_long):
-        with when(_fetch(heap, Text(words.get(0), words.get(1))).equals(text)):
-            give(size)
-        with when(~heap.holds(size, added)):
-            give(size + added)
-        heap.write(size, text.long_bytes)
+        with when(Text(words.get(0), words.get(1)).equals(text)):
+            give(used)
+        with when(~chunk.holds(used, added)):
+            give(used + added)
+        stored_tail.value = _append(chunk, used, text)
     words.set(0, head)
-    words.set(1, select(text.is_long, size, tail))
-    return size + added
+    words.set(1, stored_tail.value)
+    return used + added
 
 
 @Kernel
-def _compact(arguments: Arguments) -> Int:
-    old, new, rows = arguments.span(), arguments.span(), arguments.span()
-    row_count, width, offsets = arguments.integer(), arguments.integer(), arguments.span()
-    size = Var(Int.of(0))
-    with count(row_count) as row, when(rows.byte(row * width) == 1), count(offsets.length >> 3) as column:
-        words = rows.part(row * width + offsets.get(column), 16)
-        text = Text(words.get(0), words.get(1))
-        with when(text.is_long):
-            new.write(size.value, old.part(text.tail, text.length))
-            words.set(1, size.value)
-            size.value += text.length
-    return size.value
+def _move(arguments: Arguments) -> None:
+    """`places` holds the next row and the bytes used. Gives the length of a text that the chunk has no room for."""
+    chunk, rows, places = arguments.span(), arguments.span(), arguments.span()
+    stop, enough, width, offsets = arguments.integer(), arguments.integer(), arguments.integer(), arguments.span()
+    with count(stop, start=places.get(0)) as row:
+        with when(places.get(1) > enough):
+            give(0)
+        with when(rows.byte(row * width) == 1), count(offsets.length >> 3) as column:
+            words = rows.part(row * width + offsets.get(column), 16)
+            with when((text := Text(words.get(0), words.get(1))).is_long):
+                with when(~chunk.holds(used := places.get(1), text.length)):
+                    give(text.length)
+                words.set(1, _append(chunk, used, text))
+                places.set(1, used + text.length)
+        places.set(0, row + 1)

@@ -52,12 +52,7 @@ class Record:
         column, offset = self.layout.columns[index], self.layout.offsets[index]
         null = self.span.load(offset - 1, 8) != 0 if column.nullable else FALSE
         words = (self.span.load(offset + 8 * n, bits) for n, bits in enumerate(_stored_bits(column.type)))
-        datum = Datum(column.type, tuple(word.signed(max(word.bits, 64)) for word in words), null)
-        return (
-            Datum.of_text(self._heap.fetch(datum.text), null, column.type)
-            if self._heap and column.type.is_bytes
-            else datum
-        )
+        return Datum(column.type, tuple(word.signed(max(word.bits, 64)) for word in words), null)
 
     def set(self, index: int, datum: Datum) -> None:
         """May give FULL, leaving the column as it was."""

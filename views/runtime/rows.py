@@ -6,9 +6,12 @@ and after it adding cannot.
 
 from collections.abc import Sequence
 
+import pyarrow as pa
+
 from postline.views.plan.types import Column
 from postline.views.runtime.buffer import Arena, Buffer
 from postline.views.runtime.datum import Row, same_rows
+from postline.views.runtime.frozen import Frozen
 from postline.views.runtime.hash_index import HashIndex, Probe
 from postline.views.runtime.hashing import hash_row
 from postline.views.runtime.heap import Heap
@@ -31,10 +34,19 @@ class Rows:
         self.heap = Heap(arena)
         self._buffer = Buffer(arena, arena.capacity * self.layout.width)
         self.top, self.count, self._free = arena.cell(1), arena.cell(), arena.cell()
+        self.frozen = Frozen(arena, self.layout.width)
         self._text_offsets = self.layout.text_offsets
 
     def at(self, row: Int) -> Record:
         return Record(self.layout, self._buffer.span.item(row, self.layout.width), self.heap)
+
+    def change(self, row: Int) -> Record:
+        """As `at`, for a row that is about to change."""
+        self.frozen.preserve(row, (record := self.at(row)).span)
+        return record
+
+    def view(self) -> pa.Buffer:
+        return self._buffer.view().slice(0, self.top.held * self.layout.width)
 
     def reserve(self, values: Row, rows: Int | int = 1) -> None:
         """Make sure of room for more rows, and for the text among these values."""
@@ -50,7 +62,7 @@ class Rows:
                 row.value = self.top.value
                 self.top.value += 1
             with reused:
-                span = self.at(row.value).span
+                span = self.change(row.value).span
                 self._free.value = span.load(_NEXT_FREE, 32).unsigned(64)
                 span.fill()
         self.count.value += 1
@@ -65,7 +77,7 @@ class Rows:
         return row
 
     def remove(self, row: Int) -> None:
-        record = self.at(row)
+        record = self.change(row)
         record["state"] = FREE
         record.span.store(_NEXT_FREE, self._free.value.unsigned(32))
         self._free.value = row
@@ -76,13 +88,14 @@ class Rows:
         for offset in (*range(0, min(width - 1, 256), 64), width - 1):
             self._buffer.span.prefetch(row * width + offset)
 
-    def compact(self) -> None:
-        if self._text_offsets:
+    def tidy(self) -> None:
+        """Called between passes, to do a slice of any work that would otherwise hold one up."""
+        if self._text_offsets and not self.frozen.top.held:  # Rows that are set aside point at their text too.
             self.heap.compact(self._buffer, self.top.held, self.layout.width, self._text_offsets)
 
     @property
     def size_bytes(self) -> int:
-        return self.top.held * self.layout.width + self.heap.size.held
+        return self.top.held * self.layout.width + self.heap.size_bytes
 
 
 class KeyedRows(Rows):
@@ -131,6 +144,10 @@ class KeyedRows(Rows):
     def remove(self, row: Int) -> None:
         self.index.remove(self.hash(self.key_of(self.at(row))), row)
         super().remove(row)
+
+    def tidy(self) -> None:
+        super().tidy()
+        self.index.grow_ahead(self.count.held)
 
     @property
     def size_bytes(self) -> int:

@@ -74,6 +74,6 @@ class ScheduledRows(KeyedRows):
         return row
 
     def remove(self, row: Int) -> None:
-        self.at(row)["state"] = VACANT
+        self.change(row)["state"] = VACANT
         self.reschedule(row)
         super().remove(row)

@@ -4,19 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from postline.views.runtime.buffer import Arena, Buffer
-from postline.views.runtime.heap import Heap
 from postline.views.runtime.layout import Layout, Record
 from postline.views.staging import Int, count
 
 
 class Spool:
-    def __init__(self, arena: Arena, layout: Layout, heap: Heap | None = None) -> None:
-        self._layout, self._heap = layout, heap
+    def __init__(self, arena: Arena, layout: Layout) -> None:
+        self._layout = layout
         self._buffer = Buffer(arena, min(arena.capacity, 16) * layout.width)
         self.count, self.start = arena.cell(), arena.cell()
 
     def at(self, index: Int | int) -> Record:
-        return Record(self._layout, self._buffer.span.item(index, self._layout.width), self._heap)
+        return Record(self._layout, self._buffer.span.item(index, self._layout.width))
 
     def reserve(self) -> None:
         self._buffer.require((self.count.value + 1) * self._layout.width)

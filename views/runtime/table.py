@@ -28,7 +28,7 @@ class Table(ScheduledRows):
     def __init__(self, arena: Arena, columns: Sequence[Column], key: Sequence[int]) -> None:
         # A row's `twin` is its image's place in the list, and an image's is its row. Only a pair that agrees counts.
         super().__init__(arena, columns, key, twin=32)
-        self.images = Spool(arena, self.layout, self.heap)
+        self.images = Spool(arena, self.layout)
         self.orderings: dict[Hashable, Ordering] = {}
         self._marks: list[Buffer] = []
 
@@ -90,6 +90,10 @@ class Table(ScheduledRows):
             with when(ordering.is_withdrawn(row), likely=False):
                 ordering.insert(row)
 
+    def change(self, row: Int) -> Record:
+        """Here every change starts with `touch`."""
+        return self.at(row)
+
     def touch(self, row: Int) -> Record:
         """Call before changing a row. May give FULL."""
         record, images = self.at(row), self.images
@@ -98,6 +102,7 @@ class Table(ScheduledRows):
             with when((twin >= images.start.value) & (twin < images.count.value)):
                 saving.leave(images.at(twin)["twin"] == row)
             image = images.append()
+            self.frozen.preserve(row, record.span)
             image.span.write(0, record.span)
             image["twin"], record["twin"] = row, images.count.value - 1
         return record
@@ -136,10 +141,10 @@ class Table(ScheduledRows):
         with when(self.at(row)["state"] == VACANT, likely=False):
             self.remove(row)
 
-    def compact(self) -> None:
-        super().compact()
+    def tidy(self) -> None:
+        super().tidy()
         for ordering in self.orderings.values():
-            ordering.groups.compact()
+            ordering.groups.tidy()
 
     @property
     def size_bytes(self) -> int:

@@ -1,7 +1,7 @@
 """Text in sixteen bytes, as in Arrow's string view.
 
 The head holds the length and the first four bytes. The tail holds the next eight, padded with zeros, or, for longer
-text, where all of it lies. That is an address while the text is in use, and an offset while it is stored in a row.
+text, the address of all of it.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
 """Copies between stored rows and Arrow: for readers, for sinks and for snapshots. Each compiles when first used."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 import pyarrow as pa
@@ -22,16 +23,64 @@ def read_arrays(arrays: Arguments, index: Int, columns: Sequence[Column]) -> Row
     return [Array(arrays).datum(index, column.type, nullable=column.nullable).canonical() for column in columns]
 
 
+class Copy:
+    """Some rows at one moment, a slice at a time, with passes in between. There is at least one slice."""
+
+    def __init__(self, slices: Iterator[pa.Table], release: Callable[[], None] | None = None) -> None:
+        self._slices, self._release = slices, release
+
+    @staticmethod
+    def of(rows: pa.Table) -> "Copy":
+        return Copy(iter([rows]))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has all its rows already, and so needs nothing more of the engine."""
+        return self._release is None
+
+    def next(self) -> pa.Table | None:
+        if (rows := next(self._slices, None)) is None:
+            self.close()
+        return rows
+
+    def rest(self) -> pa.Table:
+        with closing(self):
+            return pa.concat_tables([*self._slices])
+
+    def close(self) -> None:
+        release, self._release, self._slices = self._release, None, iter(())
+        if release:
+            release()
+
+
 class Copier:
     def __init__(self, rows: Rows, columns: Sequence[Column], show: Show = lambda record, _: record.in_place()) -> None:
         self._rows, self._show = rows, show
         self._outbox, self._next = Outbox(rows.arena, columns), rows.arena.cell()
         self._nothing = self._outbox.schema.empty_table()
-        self._every, self._found = rows.arena.kernel(self._copy_every), rows.arena.kernel(self._copy_found)
+        self.every_kernel, self._found = rows.arena.kernel(self._copy_every), rows.arena.kernel(self._copy_found)
         self.marked_kernel = rows.arena.kernel(self._copy_marked)
 
     def every(self) -> pa.Table:
-        return self._run(self._every) if self._rows.count.held else self._nothing
+        return self._run(self.every_kernel, self._rows.view(), 0, None) if self._rows.count.held else self._nothing
+
+    def slices(self) -> Copy:
+        """The rows as they stand now. A small table is copied at once, and a large one can have one Copy at a time."""
+        rows = self._rows
+        if rows.size_bytes <= (slice_bytes := rows.arena.capacity << 12):
+            return Copy.of(self.every())
+        if rows.frozen.top.held:
+            raise RuntimeError("these rows are already being copied")
+        rows.frozen.begin(rows.top.held)
+        return Copy(self._sliced(slice_bytes * rows.top.held // rows.size_bytes + 1), rows.frozen.end)
+
+    def _sliced(self, step: int) -> Iterator[pa.Table]:
+        frozen, width = self._rows.frozen, self._rows.layout.width
+        for start in range(0, top := frozen.top.held, step):
+            stop = min(start + step, top)
+            yield self._run(self.every_kernel, self._rows.view().slice(0, stop * width), start, frozen.taken())
+        for start in range(0, (aside := frozen.aside()).size // width, step):
+            yield self._run(self.every_kernel, aside.slice(0, min((start + step) * width, aside.size)), start, None)
 
     def marked(self, marks: Buffer) -> pa.Table:
         """The rows whose bits are set, which clears them."""
@@ -40,7 +89,7 @@ class Copier:
     def found(self, keys: pa.RecordBatch) -> pa.Table:
         return self._run(self._found, keys.num_rows, pack_arrays(keys.columns))
 
-    def _run(self, kernel: Kernel, *arguments: int | pa.Buffer | Packed) -> pa.Table:
+    def _run(self, kernel: Kernel, *arguments: int | pa.Buffer | Packed | None) -> pa.Table:
         self._next.held = 0
         if self._rows.arena.run(kernel, *arguments):
             raise RuntimeError("a stored row cannot be computed")
@@ -48,17 +97,23 @@ class Copier:
         return self._nothing if table is None else table
 
     @routine
-    def _copy(self, row: Int) -> None:
+    def _copy(self, row: Span) -> None:
         self._rows.arena.scratch_size.value = Int.of(0)
         with block() as showing:
-            record = self._rows.at(row)
+            record = Record(self._rows.layout, row.part(0, self._rows.layout.width))
             showing.leave(~is_live(record))
             self._outbox.append(self._show(record, showing))
 
-    def _copy_every(self, _: Arguments) -> None:
-        with count(self._rows.top.value, start=self._next.value) as row:
+    def _copy_every(self, arguments: Arguments) -> None:
+        """From some row on. If there are bits that say which are taken, it passes those over and marks the others."""
+        rows, start, taken, width = arguments.span(), arguments.integer(), arguments.span(), self._rows.layout.width
+        with count(rows.length.divided(width)[0], start=self._next.value.max(start)) as row, block() as taking:
             self._next.value = row
-            attempt(self._copy(row))
+            with when(taken.length != 0):
+                taking.leave(taken.bit(row))
+            attempt(self._copy(rows.item(row, width)))
+            with when(taken.length != 0):
+                taken.set_bit(row)
 
     def _copy_marked(self, arguments: Arguments) -> None:
         marks = arguments.span()
@@ -67,7 +122,7 @@ class Copier:
             self._prefetch_marked(marks, word + 1)
             with loop() as bits:
                 bits.leave((pending := marks.get(word)) == 0)
-                attempt(self._copy((word << 6) + pending.trailing_zeros()))
+                attempt(self._copy(self._rows.at((word << 6) + pending.trailing_zeros()).span))
                 marks.set(word, pending & (pending - 1))
 
     def _prefetch_marked(self, marks: Span, word: Int) -> None:
@@ -86,7 +141,7 @@ class Copier:
         with count(arguments.integer(), start=self._next.value) as index:
             self._next.value = index
             columns = [replace(rows.layout.columns[column], nullable=True) for column in rows.key]
-            attempt(self._copy(rows.find(read_arrays(arguments.packed(), index, columns))))
+            attempt(self._copy(rows.at(rows.find(read_arrays(arguments.packed(), index, columns))).span))
 
 
 class Saver(Copier):
@@ -103,15 +158,16 @@ class Saver(Copier):
         if self._rows.count.held:
             self._clear()
         for batch in filter(len, table.to_batches()):
-            self._run(self._add, batch.num_rows, pack_arrays(batch.columns))
+            self._run(self._add, table.num_rows - self._rows.count.held, batch.num_rows, pack_arrays(batch.columns))
 
     def _remove_all(self, _: Arguments) -> None:
         with count(self._rows.top.value) as row, when(is_live(self._rows.at(row))):
             self._rows.remove(row)
 
     def _add_all(self, arguments: Arguments) -> None:
+        to_come = arguments.integer()  # Room is made for all at once, and not by doubling.
         with count(arguments.integer(), start=self._next.value) as index:
             self._next.value = index
             values = read_arrays(arguments.packed(), index, self._rows.layout.columns)
-            self._rows.reserve(values)
+            self._rows.reserve(values, to_come - index)
             self._rows.put(values)
