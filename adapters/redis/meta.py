@@ -19,12 +19,15 @@ class Meta(msgspec.Struct):
     epoch: int
     outputs: dict[str, Place]  # Former outputs too, which can catch up if they come back.
     evicted_keys: int  # The server's count, when the rows were last known to be untouched by eviction.
+    entries: dict[str, int]  # By output stream, how many it has been given.
 
 
-def spell_meta(writer: Writer, places: dict[str, Place], published: Collection[str], evicted_keys: int) -> bytes:
+def spell_meta(
+    writer: Writer, places: dict[str, Place], published: Collection[str], evicted_keys: int, entries: dict[str, int]
+) -> bytes:
     current = [places.get(name, Place(0, partial=True)) for name in published]
     commit, partial = min(place.commit for place in current), any(place.partial for place in current)
-    return msgspec.json.encode(Meta(commit, partial, writer.log_id, writer.epoch, places, evicted_keys))
+    return msgspec.json.encode(Meta(commit, partial, writer.log_id, writer.epoch, places, evicted_keys, entries))
 
 
 def read_meta(stored: bytes, writer: Writer, where: str) -> Meta:

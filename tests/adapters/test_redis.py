@@ -290,7 +290,8 @@ def test_a_password_is_used_and_never_shown(rig, redis_server):
 
 
 def test_the_documented_acl_is_enough(rig, redis_server):
-    (rules,) = re.findall(r"`(~postline:\* .*?)`", (Path(__file__).parents[2] / "docs/redis.md").read_text())
+    page = (Path(__file__).parents[2] / "docs/redis.md").read_text()
+    rules = " ".join(re.findall(r"\| (?:Everything|Outputs) \| `(.*?)`", page))
     rig.client.execute_command("ACL", "SETUSER", "poster", "on", ">secret", *rules.split())
     poster = rig.another(f"redis://poster:secret@127.0.0.1:{redis_server.port}/1")
     poster.connect()
@@ -302,7 +303,11 @@ def test_the_documented_acl_is_enough(rig, redis_server):
 @pytest.mark.parametrize(
     ("change", "path", "message"),
     [
-        ({"outputs": {"journal": {}}}, ("outputs", "journal"), "journal is a stream"),
+        ({"outputs": {"journal": {"notify": True}}}, ("outputs", "journal", "notify"), "journal is a stream"),
+        ({"outputs": {"journal": {"format": "msgpack"}}}, ("outputs", "journal", "format"), "field ="),
+        ({"outputs": {"total": {"maxlen": 5}}}, ("outputs", "total"), "only setting is notify"),
+        ({"tls": {}}, ("url",), "rediss://"),
+        ({"url": "redis://books:6379", "sentinels": ["redis://localhost"]}, ("url",), "their service"),
         ({"outputs": {"balance": {}}}, ("outputs", "balance"), "Did you mean balances?"),
         ({"outputs": {"scratch": {}}}, ("outputs", "scratch"), "LOCAL"),
         ({"outputs": {"total": {}, "TOTAL": {}}}, ("outputs", "TOTAL"), "twice"),
