@@ -8,9 +8,17 @@ from typing import Protocol
 import pyarrow as pa
 
 from postline.adapters.arrivals import Arrival
+from postline.adapters.secrets import concealed
 
 
-class SettingsError(Exception):
+class _Reported(Exception):
+    """Its words reach the terminal, the log and the status."""
+
+    def __str__(self) -> str:
+        return concealed(super().__str__())
+
+
+class SettingsError(_Reported):
     """An adapter's settings are faulty. `path` leads from the adapter's table to the setting."""
 
     def __init__(self, message: str, *path: str) -> None:
@@ -18,11 +26,11 @@ class SettingsError(Exception):
         self.path = path
 
 
-class Unavailable(Exception):
+class Unavailable(_Reported):
     """The other end failed in a way that may pass. Close, wait and connect again."""
 
 
-class Halted(Exception):
+class Halted(_Reported):
     """Going on would lose or repeat data. The message tells the operator what to do."""
 
 
@@ -58,7 +66,8 @@ class Writer:
     log_id: str
     epoch: int
     commit: int
-    places: Path = Path()  # A folder beside the log, for sinks whose other end cannot remember a place.
+    # A folder beside the log, for sinks whose other end cannot remember a place. None if the log is not kept.
+    places: Path | None = None
 
 
 @dataclass(frozen=True)

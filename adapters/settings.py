@@ -1,7 +1,8 @@
 """An adapter's table from the configuration, checked against a msgspec Struct and against the program."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +15,7 @@ from postline.views.faults import did_you_mean
 from postline.views.plan.program import Access, Element, Program
 
 S = TypeVar("S", bound=msgspec.Struct)
+T = TypeVar("T")
 
 _TOML_WORDS = {"object": "table", "str": "string", "int": "integer", "bool": "boolean"}
 
@@ -70,6 +72,32 @@ def _check_value(value: object, annotation: object, shape: inspect.Type, path: t
             raise SettingsError(f"This must be one of {', '.join(map(str, shape.values))}.", *path) from None
         reason = re.sub(r"`(\w+)( \| null)?`", lambda word: _TOML_WORDS.get(word[1], word[1]), str(error))
         raise SettingsError(f"{reason.rstrip('.')}.", *path) from None
+
+
+def inputs_of(program: Program, tables: Mapping[str, T]) -> list[tuple[Element, T, tuple[str, str]]]:
+    """For each table under `inputs`: its element, itself, and its path for a SettingsError."""
+    return _once_each([(input_of(program, name), table, ("inputs", name)) for name, table in tables.items()])
+
+
+def outputs_of(program: Program, tables: Mapping[str, T]) -> list[tuple[Element, T, tuple[str, str]]]:
+    return _once_each([(output_of(program, name), table, ("outputs", name)) for name, table in tables.items()])
+
+
+def _once_each(uses: list[tuple[Element, T, tuple[str, str]]]) -> list[tuple[Element, T, tuple[str, str]]]:
+    for index, (element, _, path) in enumerate(uses):
+        if any(element is earlier for earlier, _, _ in uses[:index]):
+            raise SettingsError(f"{element.name} is listed twice.", *path)
+    return uses
+
+
+@contextmanager
+def within(*path: str) -> Iterator[None]:
+    """A SettingsError from the block is about a setting in this table."""
+    try:
+        yield
+    except SettingsError as error:
+        error.path = (*path, *error.path)
+        raise
 
 
 def input_of(program: Program, name: str) -> Element:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from postline.adapters.contract import Adapter, SettingsError
+from postline.adapters.secrets import concealed
 from postline.daemon.adapter_types import builder, is_type, type_names
 from postline.daemon.errors import UserError
 from postline.daemon.settings_file import SettingsFile
@@ -85,7 +86,7 @@ def _adapter_tables(file: SettingsFile) -> dict[str, dict[str, object]]:
         elif "type" not in table:
             file.fault(keys, f"The setting type is missing.{_type_hint('')}")
         elif not is_type(kind := str(table["type"])):
-            file.fault((*keys, "type"), f"There is no type {kind}.{_type_hint(kind)}")
+            file.fault((*keys, "type"), f"There is no type {concealed(kind)}.{_type_hint(kind)}")
         else:
             tables[name] = table
     return tables

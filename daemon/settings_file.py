@@ -1,4 +1,4 @@
-"""`postline.toml` as text: parsing it, filling in the environment, and finding the line of a setting.
+"""`postline.toml` as text: parsing it, filling in variables and secrets' files, and finding the line of a setting.
 
 A fault names its setting but quotes no line, because a line may hold a password.
 """
@@ -10,11 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from postline.adapters import secrets
 from postline.views.faults import Fault
 
 KeyPath = tuple[str, ...]
 _PLACE = re.compile(r" \(at (?:line (\d+), column (\d+)|end of document)\)$")
-_VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\})?")
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\}|file:(?P<file>[^{}]+)\})?")
+SECRET_BYTES_MAX = 64 << 10
 
 
 class SettingsFile:
@@ -42,23 +44,31 @@ class SettingsFile:
             found = found[:-1]
         line = self._first_lines.get(found, 1)
         word = re.search(rf"(?<![\w-]){re.escape(found[-1])}(?![\w-])", self._lines[line - 1]) if found else None
-        self.faults.append(
-            Fault(str(self._path), line, word.start() + 1 if word else 1, f"{'.'.join(keys)}: {message}")
-        )
+        column = word.start() + 1 if word else 1
+        self.faults.append(Fault(str(self._path), line, column, f"{'.'.join(keys)}: {message}"))
 
     def _substitute(self, value: Any, keys: KeyPath) -> Any:
         if isinstance(value, dict):
             return {key: self._substitute(item, (*keys, key)) for key, item in value.items()}
         if isinstance(value, list):
             return [self._substitute(item, keys) for item in value]
-        return _VARIABLE.sub(lambda match: self._expand(match, keys), value) if isinstance(value, str) else value
+        if isinstance(value, str):
+            value = _VARIABLE.sub(lambda match: self._expand(match, keys), value)
+            secrets.remember_any(keys, value)
+        return value
 
     def _expand(self, match: re.Match[str], keys: KeyPath) -> str:
         name, default = match["name"], match["default"]
         if match[0] == "$${":
             return "${"
-        if name is None:
-            self.fault(keys, "Write a variable as ${NAME} or ${NAME:-default}, and a literal ${ as $${.")
+        if match["file"]:
+            try:
+                return _read_secret(self._path.parent / match["file"])
+            except (OSError, ValueError) as error:
+                reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text of at most 64 KiB"
+                self.fault(keys, f"The file {match['file']} cannot be read: {reason}.")
+        elif name is None:
+            self.fault(keys, "Write ${NAME}, ${NAME:-default} or ${file:PATH}, and a literal ${ as $${.")
         elif default is not None:
             return self._environment.get(name) or default
         elif name in self._environment:
@@ -86,6 +96,17 @@ class SettingsFile:
                 first_lines.setdefault(path if is_heading else table + path, start + 1)
             table, start = paths[-1] if is_heading else table, end
         return first_lines
+
+
+def _read_secret(path: Path) -> str:
+    """Less the line end that an editor or `echo` adds."""
+    with path.open("rb") as file:
+        content = file.read(SECRET_BYTES_MAX + 1)
+    if len(content) > SECRET_BYTES_MAX:
+        raise ValueError("too long")
+    secret = content.decode("utf-8-sig").rstrip("\r\n")
+    secrets.remember(secret)
+    return secret
 
 
 def _key_paths(table: Mapping[str, object]) -> Iterator[KeyPath]:
