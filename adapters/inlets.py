@@ -13,7 +13,6 @@ from postline.adapters.formats.payloads import joined
 from postline.views.plan.program import Element
 
 T = TypeVar("T")
-Payload = bytes | bytearray
 _BYTES_ON_THE_LOOP_MAX = 64 << 10  # So few are decoded sooner than they are handed to a thread and back.
 
 
@@ -34,12 +33,12 @@ class Inlet:
             return decode()
         return await asyncio.to_thread(decode)
 
-    async def part(self, payloads: Sequence[Payload], position: Callable[[int], str]) -> tuple[Part, pa.Array]:
+    async def part(self, payloads: Sequence[bytes], position: Callable[[int], str]) -> tuple[Part, pa.Array]:
         """Also gives each row's payload, by its index. `position` says where the payload of an index came from."""
         return await self.run(sum(map(len, payloads)), partial(self._part, payloads, position))
 
-    def _part(self, payloads: Sequence[Payload], position: Callable[[int], str]) -> tuple[Part, pa.Array]:
-        messages, origins = self.decoder.split(joined(list(map(memoryview, payloads))))
+    def _part(self, payloads: Sequence[bytes], position: Callable[[int], str]) -> tuple[Part, pa.Array]:
+        messages, origins = self.decoder.split(joined(payloads))
         decoded = self.decoder.decode(messages)
 
         def positions(rows: pa.Array) -> pa.Array:

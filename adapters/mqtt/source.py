@@ -120,7 +120,8 @@ class MqttSource:
         parts: dict[str, Part] = {}
         origins = []
         for inlet, own in places.items():
-            payloads, topics = [messages[place].payload for place in own], [messages[place].topic for place in own]
+            payloads = [bytes(messages[place].payload) for place in own]
+            topics = [messages[place].topic for place in own]
             parts[inlet.element.name], indexes = await inlet.part(payloads, topics.__getitem__)
             origins.append((own, indexes))
         packet_ids = [message.mid for message in messages if message.qos]

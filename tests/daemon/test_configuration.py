@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from postline.adapters.contract import Halted, SettingsError, Unavailable
 from postline.daemon.configuration import SETTINGS_BYTES_MAX, load
 from postline.daemon.errors import UserError
 from postline.daemon.settings_file import SettingsFile
@@ -69,6 +70,35 @@ def test_the_environment_fills_values_and_nothing_else():
     text = 'a = ["${SET}", "${EMPTY:-b:1}", "${UNSET:-}${EMPTY}", "$${SET} $5"]\n"${SET}" = 1 # ${UNSET}'
     file = SettingsFile(Path("postline.toml"), text, {"SET": '"\nb = "${EMPTY}', "EMPTY": ""})
     assert (file.content, file.faults) == ({"a": ['"\nb = "${EMPTY}', "b:1", "", "${SET} $5"], "${SET}": 1}, [])
+
+
+def test_a_secret_is_read_from_a_file_and_then_concealed(tmp_path):
+    (tmp_path / "key").write_bytes(b"\xef\xbb\xbf s3 ${cret} \r\n")
+    (tmp_path / "binary").write_bytes(b"\xff")
+    text = 'a = "<${file:key}>"\nb = "${file:absent}"\nc = "${file:binary}"\nd = "${file:-x}"'
+    file = SettingsFile(tmp_path / "postline.toml", text, {})
+    assert (file.content["a"], file.content["d"]) == ("< s3 ${cret} >", "x")
+    assert [(fault.line, fault.message) for fault in file.faults] == [
+        (2, "b: The file absent cannot be read: No such file or directory."),
+        (3, "c: The file binary cannot be read: it is not UTF-8 text of at most 64 KiB."),
+    ]
+    assert str(Unavailable("said  s3 ${cret} .")) == "said ***."
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ('password = "${SECRET}"', "from-the-environment"),
+        ('sasl.client_secret = "zq"', "zq"),
+        ('headers.X-Api-Key = "k-123456789"', "k-123456789"),
+        ('url = "mqtt://me:p%40ss/w@rd@host"', "p@ss/w@rd"),
+        ("url = \"host=db password='two words' user=me\"", "two words"),
+    ],
+)
+def test_no_message_of_an_adapter_shows_a_secret(setting, said):
+    SettingsFile(Path("postline.toml"), setting, {"SECRET": "from-the-environment"})
+    for kind in (SettingsError, Unavailable, Halted):
+        assert str(kind(f"azqa refused '{said}'")) == "azqa refused '***'"
 
 
 def test_unusable_folders_and_files_are_explained(tmp_path):

@@ -1,4 +1,4 @@
-"""One Mosquitto, and a client of it. Unless told otherwise it has the broker's defaults, so a restart finds it empty."""
+"""One Mosquitto, and a client of it. It has the broker's own defaults, so a restart finds it empty."""
 
 import getpass
 import queue
