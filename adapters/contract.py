@@ -66,8 +66,7 @@ class Writer:
     log_id: str
     epoch: int
     commit: int
-    # A folder beside the log, for sinks whose other end cannot remember a place. None if the log is not kept.
-    places: Path | None = None
+    places: Path = Path()  # A folder beside the log, for sinks whose other end cannot remember a place.
 
 
 @dataclass(frozen=True)

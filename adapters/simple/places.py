@@ -32,12 +32,11 @@ class Mark:
 
 
 class Places:
-    def __init__(self, folder: Path | None, adapter: str) -> None:
-        self.path = folder and folder / f"{quote(adapter, safe='')}.sqlite"
+    def __init__(self, folder: Path, adapter: str) -> None:
+        self.path = folder / f"{quote(adapter, safe='')}.sqlite"
         with self._reporting():
-            if self.path:
-                self.path.touch(0o600)
-            self._database = sqlite3.connect(self.path or ":memory:")
+            self.path.touch(0o600)
+            self._database = sqlite3.connect(self.path)
             try:
                 self._database.executescript(_LAYOUT)
                 self.marks = {output: Mark(*rest) for output, *rest in self._database.execute("SELECT * FROM marks")}

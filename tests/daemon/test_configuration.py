@@ -33,7 +33,7 @@ def faults(folder, settings, sql=SQL):
             "no stream",
         ),
         (REDIS + "outputs.balances = {}\r\nprefx = 'hunter2'\r\n", "5:1", "Did you mean prefix?"),
-        ("\n" + REDIS, "2:11", "outputs is missing"),
+        ('\n[adapters.live]\ntype = "redis"', "2:11", "url is missing"),
         (REDIS.replace('"redis"', '"reddis"'), "2:1", "Did you mean redis?"),
         (REDIS.replace("localhost", "${HOST}"), "3:1", "HOST is not set"),
         (REDIS.replace("localhost", "${HOST:x}"), "3:1", "${NAME:-default}"),
