@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 from postline.views.events import Op
 from postline.views.plan.program import Element
 
+_REFUSED, _CODE_BITS = pa.scalar(Op.REFUSED, pa.uint8()), pa.scalar(32, pa.int64())
+
 
 @dataclass(frozen=True)
 class Differences:
@@ -27,7 +29,7 @@ def compare(window: Element, records: pa.Table, held: pa.Table) -> Differences:
     keys = _numbered([pa.chunked_array([new[n], old[n]]) for n in window.key])
     new_keys, old_keys = keys[: records.num_rows], keys[records.num_rows :]
     lacking = [new[n].is_null() for n, column in enumerate(window.columns) if not column.nullable or n in window.key]
-    unsound = reduce(pc.or_, lacking, pc.equal(records["_op"].combine_chunks(), int(Op.REFUSED)))
+    unsound = reduce(pc.or_, lacking, pc.equal(records["_op"].combine_chunks(), _REFUSED))
 
     firsts = pc.index_in(new_keys, new_keys)
     repeated = contested = pc.and_(new_keys.is_valid(), pc.not_equal(firsts, pa.arange(0, len(firsts))))
@@ -35,7 +37,9 @@ def compare(window: Element, records: pa.Table, held: pa.Table) -> Differences:
         disputed = new_keys.filter(pc.and_not(repeated, _same(new, new, firsts)))
         contested = pc.is_in(new_keys, disputed)
     places = pc.index_in(new_keys, old_keys)
-    unchanged = pc.and_(places.is_valid(), _same(new, old, places))
+    unchanged = places.is_valid()
+    if unchanged.true_count:
+        unchanged = pc.and_(unchanged, _same(new, old, places))
     changed = pc.invert(reduce(pc.or_, [unchanged, unsound, repeated, contested]))
     return Differences(changed, unsound, contested, pc.invert(pc.is_in(old_keys, new_keys)))
 
@@ -45,7 +49,7 @@ def _comparable(column: pa.ChunkedArray) -> pa.Array:
         return column.cast(pa.large_string()).combine_chunks()
     values = column.combine_chunks()
     if pa.types.is_floating(values.type):
-        return pc.add(values, 0.0)  # The engine keeps no -0.
+        return pc.add(values, pa.scalar(0, values.type))  # The engine keeps no -0.
     return values.view(pa.int64()) if pa.types.is_decimal64(values.type) else values
 
 
@@ -56,7 +60,7 @@ def _numbered(columns: Sequence[pa.ChunkedArray]) -> pa.Array:
         return values.dictionary_encode().indices.cast(pa.int64())
 
     first, *rest = (codes(column.combine_chunks()) for column in columns)
-    return reduce(lambda left, right: codes(pc.add(pc.shift_left(left, 32), right)), rest, first)
+    return reduce(lambda left, right: codes(pc.add(pc.shift_left(left, _CODE_BITS), right)), rest, first)
 
 
 def _same(rows: Sequence[pa.Array], others: Sequence[pa.Array], places: pa.Array) -> pa.Array:

@@ -15,7 +15,7 @@ from postline.adapters.arrivals import Arrival, Part
 from postline.adapters.holdings import Holdings
 from postline.adapters.sql.database import QueryDatabase, Row, Session
 from postline.adapters.sql.differences import compare
-from postline.adapters.sql.query import ARRIVAL_ROWS_MAX, Query
+from postline.adapters.sql.query import Query
 from postline.adapters.sql.settings import Input
 from postline.adapters.sql.values import in_one_batch, slices, spelled, spelled_rows
 from postline.views.events import record_schema
@@ -24,7 +24,9 @@ from postline.views.plan.program import Element
 REFRESH_SECONDS = 60.0
 KEYS_PER_QUERY = 1000
 ASK_AGAIN_SECONDS_MIN, ASK_AGAIN_SECONDS_MAX = 0.25, 10.0
-_CONTESTED = "the query gives this key more than once, with different values: make it give one row a key"
+_CONTESTED = pa.scalar(
+    "the query gives this key more than once, with different values: make it give one row a key", pa.large_string()
+)
 
 
 class Mirror:
@@ -35,6 +37,7 @@ class Mirror:
         self._session, self._given = session, given
         self._refresh_seconds = REFRESH_SECONDS if given.refresh_seconds is None else given.refresh_seconds
         self._no_rows = pa.schema(column.arrow for column in window.columns).empty_table()
+        self._record_schema = record_schema(window)
         self._query: Query
         self._asked: dict[Row, tuple[float, float]] = {}  # For each missing key: when to ask again, and the last wait.
         self._rejected: set[Row] = set()  # Rows that can never post, which are not filed again at each refresh.
@@ -85,7 +88,7 @@ class Mirror:
                 due.append(place)
             self._asked[key] = at, wait
         batches = (due[start : start + KEYS_PER_QUERY] for start in range(0, len(due), KEYS_PER_QUERY))
-        return [(typed.take(places), [keys[place] for place in places]) for places in batches]
+        return [(typed.take(pa.array(places, pa.int64())), [keys[place] for place in places]) for places in batches]
 
     async def fetch(self, holdings: Holdings, typed: pa.RecordBatch, keys: Sequence[Row]) -> list[Arrival]:
         held = await holdings.rows(self.window.name, typed)  # An event also waits if its row fails the rest of the ON.
@@ -94,31 +97,35 @@ class Mirror:
 
     def _compare(self, texts: pa.Table, held: pa.Table, is_whole: bool) -> list[Part]:
         """What to post. If the rows are the whole of what the window should hold, any other is deleted."""
+        rejected = self._rejected
+        if is_whole:
+            self._rejected = set()
         if not texts.num_rows and not (is_whole and held.num_rows):
             return []
-        window, last = self.window, texts.num_columns - 1
-        decoded = [self._query.decode(batch, {}).records for batch in slices(texts, ARRIVAL_ROWS_MAX)]
-        found = compare(window, pa.Table.from_batches(decoded, record_schema(window)), held)
+        window, last, where = self.window, texts.num_columns - 1, f"{self.window.name}, row "
+        numbers = pa.arange(1, texts.num_rows + 1)
+        parts = list(self._query.parts(texts, where, numbers))
+        records = pa.Table.from_batches([part.decoded.records for part in parts], self._record_schema)
+        found = compare(window, records, held)
+        if found.changed.true_count == texts.num_rows and not (is_whole and found.gone.true_count):
+            return parts
+
         reasons = pc.if_else(found.contested, _CONTESTED, texts.column(last).combine_chunks())
         texts = texts.set_column(last, texts.field(last), reasons)
-
-        hopeless = pc.or_(found.unsound, reasons.is_valid())
-        sound = pc.indices_nonzero(pc.and_not(found.changed, hopeless))
-        places = pa.concat_arrays([sound, self._newly_rejected(texts, pc.indices_nonzero(hopeless), is_whole)])
-        texts, numbers = texts.take(places), pc.add(places.cast(pa.int64()), 1)
+        hopeless = pc.indices_nonzero(pc.or_(found.unsound, found.contested))
+        places = pa.concat_arrays([pc.indices_nonzero(found.changed), self._newly_rejected(texts, hopeless, rejected)])
+        texts, numbers = texts.take(places), numbers.take(places)
         if is_whole and (count := found.gone.true_count):
             gone = held.filter(found.gone)
             cells = {slot: spelled(gone.column(slot).combine_chunks()) for slot in window.key}
             deletions = self._query.texts(cells | {len(window.columns): pa.repeat("delete", count)}, count)
             texts = pa.concat_tables([texts, pa.Table.from_batches([deletions])])
             numbers = pa.concat_arrays([numbers, pa.nulls(count, pa.int64())])
-        return list(self._query.parts(texts, f"{window.name}, row ", numbers))
+        return list(self._query.parts(texts, where, numbers))
 
-    def _newly_rejected(self, texts: pa.Table, places: pa.Array, is_whole: bool) -> pa.Array:
+    def _newly_rejected(self, texts: pa.Table, places: pa.Array, before: set[Row]) -> pa.Array:
         columns = texts.take(places).columns if len(places) else []
         rows = list(zip(*(column.to_pylist() for column in columns), strict=True))
-        new = places.filter(pa.array([row not in self._rejected for row in rows], pa.bool_()))
-        if is_whole:
-            self._rejected.clear()
+        new = places.filter(pa.array([row not in before for row in rows], pa.bool_()))
         self._rejected.update(rows)
         return new

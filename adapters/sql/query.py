@@ -8,11 +8,12 @@ import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from postline.adapters.arrivals import Decoded, Part
+from postline.adapters.arrivals import Part
 from postline.adapters.contract import Unavailable
 from postline.adapters.formats.blocks import FileError
 from postline.adapters.formats.cells import Headings
@@ -73,7 +74,7 @@ class Query:
         batches, others = [], list[list[object]]([] for _ in also)
         while rows := cursor.fetchmany(CHUNK_ROWS):
             self._database.note_activity()
-            columns = list(zip(*rows, strict=True))
+            columns = [tuple(map(itemgetter(place), rows)) for place in range(len(rows[0]))]  # Quicker than zip.
             batches.append(self._as_text(columns, len(rows)))
             for other, values in zip(others, columns[len(self._selected) :], strict=True):
                 other += values
@@ -94,20 +95,18 @@ class Query:
         nulls = pa.nulls(count, pa.large_string())
         return pa.RecordBatch.from_arrays([cells.get(n, nulls) for n in range(len(self._schema))], schema=self._schema)
 
-    def decode(self, texts: pa.RecordBatch, refusals: Mapping[int, Refusal]) -> Decoded:
-        self._database.note_activity()
-        return self._converter.convert(self._headings.fields(dict(enumerate(texts.columns[:-1])), refusals))
-
     def parts(self, texts: pa.Table, where: str, numbers: pa.Array) -> Iterator[Part]:
         """A row's position is `where` and its number."""
         start = 0
         for batch in slices(texts, ARRIVAL_ROWS_MAX):
-            reasons, refusals = batch.columns[-1], {}
+            self._database.note_activity()
+            (*cells, reasons), refusals = batch.columns, {}
             if reasons.null_count < len(reasons):
                 rows = pc.indices_nonzero(reasons.is_valid()).to_pylist()
                 refusals = {row: Refusal(Code.BAD_VALUE, reasons[row].as_py()) for row in rows}
+            decoded = self._converter.convert(self._headings.fields(dict(enumerate(cells)), refusals))
             positions = partial(_positions, where, numbers.slice(start, len(batch)))
-            yield Part(self.decode(batch, refusals), partial(_originals, batch), positions)
+            yield Part(decoded, partial(_originals, batch), positions)
             start += len(batch)
 
 

@@ -3,6 +3,8 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+# Arrow takes far longer to infer the type of a Python value than to compute on a small array.
+NOTHING, _UTC = pa.scalar("", pa.string()), pa.scalar("Z", pa.string())
 _PLAIN_SCALE_MAX = 6  # Beyond it Arrow gives a small decimal an exponent.
 
 
@@ -10,7 +12,7 @@ def spelled(values: pa.Array) -> pa.Array:
     """A DECIMAL has its full scale and an instant all its digits, so that equal values have equal text."""
     kind = values.type
     if pa.types.is_timestamp(kind):
-        return pc.binary_join_element_wise(values.view(pa.timestamp("us")).cast(pa.string()), "Z", "")
+        return pc.binary_join_element_wise(values.view(pa.timestamp("us")).cast(pa.string()), _UTC, NOTHING)
     texts = values.cast(pa.string())
     if pa.types.is_decimal(kind) and kind.scale > _PLAIN_SCALE_MAX and pc.match_substring(texts, "E").true_count:
         return pa.array([None if value is None else f"{value:f}" for value in values.to_pylist()], pa.string())

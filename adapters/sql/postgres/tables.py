@@ -10,12 +10,13 @@ import pyarrow.csv
 
 from postline.adapters.sql.database import StoredColumn, Table, TableDatabase, listed, quoted, quoted_table
 from postline.adapters.sql.postgres.connection import Postgres
-from postline.adapters.sql.values import spelled
+from postline.adapters.sql.values import NOTHING, spelled
 from postline.views.plan.types import BIGINT, Kind, Type
 
 KEY_TEXT_BYTES_MAX = 2000  # An index refuses an entry of over 2,704 bytes, and each other column takes up to 24.
 _NUL, _ESCAPE = "␀", "␛"
 _DIGEST_LENGTH = 32
+_QUOTE = pa.scalar('"', pa.string())
 _CSV = pyarrow.csv.WriteOptions(include_header=False)
 
 _TYPES = {
@@ -115,6 +116,6 @@ def _array(values: pa.Array) -> str:
     """The literal of an array."""
     texts = spelled(values)
     if values.type == pa.string():
-        texts = pc.binary_join_element_wise('"', _replaced(texts, [("\\", "\\\\"), ('"', '\\"')]), '"', "")
+        texts = pc.binary_join_element_wise(_QUOTE, _replaced(texts, [("\\", "\\\\"), ('"', '\\"')]), _QUOTE, NOTHING)
     items = texts.fill_null("NULL") if texts.null_count else texts
     return "{" + ",".join(items.to_pylist()) + "}"

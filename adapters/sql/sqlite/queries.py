@@ -71,4 +71,4 @@ def _text(value: bytes | int | float) -> str:
     """A REAL has the shortest digits that stand for it alone, as Arrow gives them."""
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    return str(value) if isinstance(value, int) else str(pa.scalar(value).cast(pa.string()).as_py())
+    return str(value) if isinstance(value, int) else str(pa.scalar(value, pa.float64()).cast(pa.string()).as_py())

@@ -172,6 +172,9 @@ def test_sqlite_values_of_mixed_types_are_not_rounded_and_bad_text_costs_one_row
     reasons = " ".join(reader.books.rejects()["reason"].to_pylist())
     assert "0.30000000000000004" in reasons
     assert "note is not UTF-8" in reasons
+    sqlite.run("UPDATE rates SET note = x'fe' WHERE code = 'a'")
+    reader.load(sqlite, RATES)
+    assert ("a", 1, Decimal("0.1"), "5") in reader.window()
 
 
 def test_a_query_that_fails_halfway_or_lacks_a_column_changes_nothing(database):
