@@ -106,6 +106,10 @@ class Mirror:
         numbers = pa.arange(1, texts.num_rows + 1)
         parts = list(self._query.parts(texts, where, numbers))
         records = pa.Table.from_batches([part.decoded.records for part in parts], self._record_schema)
+        if any(part.decoded.refusals.num_rows for part in parts):
+            keys = self._query.keys_alone(texts)
+            for slot in window.key:
+                records = records.set_column(slot, records.field(slot), keys.column(slot))
         found = compare(window, records, held)
         if found.changed.true_count == texts.num_rows and not (is_whole and found.gone.true_count):
             return parts

@@ -13,11 +13,11 @@ from operator import itemgetter
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from postline.adapters.arrivals import Part
+from postline.adapters.arrivals import Decoded, Part
 from postline.adapters.contract import Unavailable
 from postline.adapters.formats.blocks import FileError
 from postline.adapters.formats.cells import Headings
-from postline.adapters.formats.fields import Refusal, slot_names
+from postline.adapters.formats.fields import RECORD_BYTES_MAX, Fields, Form, Refusal, slot_names
 from postline.adapters.formats.json_records import converter_of
 from postline.adapters.sql.database import CHUNK_ROWS, QueryDatabase, Row, quoted, quoted_table
 from postline.adapters.sql.settings import Input
@@ -26,6 +26,7 @@ from postline.views.events import Code
 from postline.views.plan.program import Element
 
 ARRIVAL_ROWS_MAX = 1 << 16
+_FEW_CELLS = 256  # So few are placed sooner one by one than by Arrow's kernels.
 _logger = logging.getLogger(__name__)
 
 
@@ -99,15 +100,30 @@ class Query:
         """A row's position is `where` and its number."""
         start = 0
         for batch in slices(texts, ARRIVAL_ROWS_MAX):
-            self._database.note_activity()
-            (*cells, reasons), refusals = batch.columns, {}
+            reasons, refusals = batch.columns[-1], {}
             if reasons.null_count < len(reasons):
                 rows = pc.indices_nonzero(reasons.is_valid()).to_pylist()
                 refusals = {row: Refusal(Code.BAD_VALUE, reasons[row].as_py()) for row in rows}
-            decoded = self._converter.convert(self._headings.fields(dict(enumerate(cells)), refusals))
             positions = partial(_positions, where, numbers.slice(start, len(batch)))
-            yield Part(decoded, partial(_originals, batch), positions)
+            yield Part(self._decode(batch, refusals), partial(_originals, batch), positions)
             start += len(batch)
+
+    def keys_alone(self, texts: pa.Table) -> pa.Table:
+        """The records, were they NULL but for their keys. A record that is refused may have lost even a sound key."""
+        batches = slices(texts, ARRIVAL_ROWS_MAX)
+        keys = (self.texts({slot: each.column(slot) for slot in self._element.key}, len(each)) for each in batches)
+        return pa.Table.from_batches([self._decode(each, {}).records for each in keys])
+
+    def _decode(self, texts: pa.RecordBatch, refusals: Mapping[int, Refusal]) -> Decoded:
+        self._database.note_activity()
+        cells, names = texts.columns[:-1], self._schema.names[:-1]
+        if refusals or len(texts) * len(cells) > _FEW_CELLS or texts.get_total_buffer_size() > RECORD_BYTES_MAX:
+            return self._converter.convert(self._headings.fields(dict(enumerate(cells)), refusals))
+        fields = Fields(names, len(texts))
+        for slot, column in enumerate(cells):
+            for row, text in enumerate(column.to_pylist()):
+                fields.put(slot, row, *((Form.ABSENT, b"") if text is None else (Form.SCALAR, text.encode())))
+        return self._converter.convert(fields)
 
 
 def _positions(where: str, numbers: pa.Array, rows: pa.Array) -> pa.Array:

@@ -23,7 +23,7 @@ from postline.views.sql import compile_program
 PROGRAM = compile_program(
     {
         "p.sql": """
-CREATE WINDOW rates (code TEXT, day BIGINT, rate DECIMAL(9, 2) NOT NULL, note TEXT, PRIMARY KEY (code, day));
+CREATE WINDOW rates (rate DECIMAL(9, 2) NOT NULL, code TEXT, day BIGINT, note TEXT, PRIMARY KEY (code, day));
 CREATE WINDOW typed (at TIMESTAMP, d DATE, n DECIMAL(30, 8), f BOOLEAN, x DOUBLE, PRIMARY KEY (at, d, n, f));
 CREATE STREAM moves (id BIGINT, code TEXT, day BIGINT);
 CREATE VIEW priced AS SELECT m.id, r.rate FROM moves m JOIN rates r ON r.code = m.code AND r.day = m.day;
@@ -88,7 +88,9 @@ class Reader:
         return uvloop.run(scenario())
 
     def window(self, name="rates"):
-        return {tuple(row.values()) for row in self.books.engine.rows(name).to_pylist()}
+        rows = self.books.engine.rows(name)
+        rows = rows.select(["code", "day", "rate", "note"]) if name == "rates" else rows
+        return {tuple(row.values()) for row in rows.to_pylist()}
 
 
 def create(database, rates="", code="TEXT"):
@@ -159,7 +161,7 @@ def test_a_bad_row_is_rejected_alone_and_once_and_its_old_row_stays(database):
     assert len(rejects) == 6
     assert sum("more than once" in each["reason"] for each in rejects) == 2
     (inexact,) = (each for each in rejects if "1.005" in each["reason"])
-    assert inexact["original"] == b'{"code": "a", "day": "1", "rate": "1.005", "note": ""}'
+    assert inexact["original"] == b'{"rate": "1.005", "code": "a", "day": "1", "note": ""}'
     assert inexact["position"].startswith("rates, row ")
 
 
