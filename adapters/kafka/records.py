@@ -28,7 +28,8 @@ class Packer:
         self._output, self._is_letters = output, output.element is REJECTS
         self._headers = _LETTER_HEADERS if self._is_letters else output.headers
         self._encoder = formats.encoder(output.element, output.writing, f"{output.topic}-value")
-        framer(()).compile()
+        framer(()).compile()  # For markers and tombstones.
+        framer(tuple(name.encode() for name in self._headers.values())).compile()
         if not self._is_letters:
             encode.prepare(output.element.visible_columns, output.key)
 

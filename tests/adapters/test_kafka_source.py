@@ -4,12 +4,13 @@ import asyncio
 import json
 import re
 import time
-from contextlib import aclosing
+from contextlib import aclosing, closing
 
 import msgpack
 import pyarrow as pa
 import pytest
 import uvloop
+from confluent_kafka import Consumer
 
 from postline.adapters.contract import Halted, Unavailable
 from postline.adapters.kafka import build, compression, group, metadata, reader
@@ -286,6 +287,25 @@ def test_a_group_is_shown_only_what_is_durable(client, monkeypatch):
         await source.close()
 
     uvloop.run(run())
+
+
+def test_a_group_that_refuses_the_offsets_is_logged_and_reading_goes_on(client, caplog):
+    topic, name, taken = client.create(unique("holds")), unique("group"), Taken()
+    settings = {"brokers": client.address, "group": name, "inputs": {"holds": {"topic": topic}}}
+    source = build("bus", settings, PROGRAM).source
+
+    async def run():
+        await source.connect({f"{topic}[0]": 0})
+        await asyncio.to_thread(eventually, lambda: "UNKNOWN_MEMBER_ID" in caplog.text)
+        client.write(topic, [record(1)])
+        async with aclosing(source.follow()) as arrivals:
+            await taken.until(arrivals, lambda: taken.ids == [1])
+        await source.close()
+
+    with closing(Consumer({"bootstrap.servers": client.address, "group.id": name})) as member:
+        member.subscribe([topic])
+        eventually(lambda: member.poll(0.01) or member.assignment())
+        uvloop.run(run())
 
 
 def test_records_that_expire_while_the_caller_is_slow_halt_it(client):
