@@ -104,8 +104,6 @@ def read_settings(settings: Mapping[str, object], program: Program, folder: Path
         outputs["dead_letters",] = Output(REJECTS, table.dead_letters.topic)
     if not inputs and not outputs:
         raise SettingsError('This adapter does nothing. Add inputs.NAME = { topic = "..." }, or outputs.NAME.')
-    if table.group and not inputs:
-        raise SettingsError("A group shows how far inputs have been read, and this adapter has none.", "group")
     _check_uses([*inputs.items(), *outputs.items()])
     return Settings(access, table.group, list(inputs.values()), list(outputs.values()))
 

@@ -36,7 +36,6 @@ T, U = {"topic": "t"}, {"topic": "u"}
         ({"brokers": "kafka://host:9092", "inputs": {"entries": T}}, "brokers", "host:port"),
         ({"brokers": "host:70000", "inputs": {"entries": T}}, "brokers", "host:port"),
         ({"inputs": {"entries": T}, "dead_letters": T}, "dead_letters.topic", "posted again"),
-        ({"outputs": {"journal": T}, "group": "g"}, "group", "has none"),
         ({"outputs": {"journal": {**T, "headers": {"ids": "h"}}}}, "outputs.journal.headers", "Did you mean id"),
         ({"inputs": {"entries": {**T, "timestamp": "account"}}}, "inputs.entries.timestamp", "must be a TIMESTAMP"),
         ({"inputs": {"entries": {**T, "key": "id", "headers": {"ID": "h"}}}}, "inputs.entries", "id is named twice"),
