@@ -1,5 +1,6 @@
 """Decodes records by a plan, and says in words what is wrong with each that it refuses."""
 
+import struct
 from collections.abc import Iterator, Mapping
 from io import BufferedIOBase
 from pathlib import Path
@@ -18,6 +19,7 @@ from postline.adapters.formats.reasons import shown
 from postline.views.events import Code
 from postline.views.plan.program import Element
 
+_BOUND = struct.Struct("q")
 _SHOWN_BYTES_MAX = 24
 _DESCRIBED_BYTES_MAX = 0xFFFF
 _NUMBERS = {Way.ZONED: "a number of its picture", Way.PACKED: "a packed number of its picture"}
@@ -54,18 +56,17 @@ class MainframeDecoder:
 
     def split(self, payloads: Messages) -> tuple[Messages, pa.Array]:
         """The records in some payloads, and the payload of each."""
-        return self._cutter.cut(payloads, is_whole=True)[:2]
+        return self._cutter.split(payloads)
 
     def cut(self, data: bytes, *, is_last: bool) -> tuple[Messages, int]:
         """The records at the start of a piece of a file, and the bytes that they take up. May raise FileError."""
-        piece = Messages(pa.py_buffer(data), pa.array([0], pa.int64()), pa.array([len(data)], pa.int64()))
-        records, _, taken = self._cutter.cut(piece, is_whole=False)
+        records, taken = self._cutter.cut(data, is_whole=False)
         if self._skipped and not taken and len(data) > _DESCRIBED_BYTES_MAX:
             raise FileError(f"{data[:DESCRIPTOR_BYTES].hex(' ')} is not a record descriptor word: {_CHECK}.")
         if not taken and len(data) > RECORD_BYTES_MAX + len(b"\r\n"):
             raise FileError(f'it has no line end in {RECORD_BYTES_MAX >> 20} MiB: set framing = "fixed".')
         if is_last and taken < len(data):
-            records, _, taken = self._cutter.cut(piece, is_whole=True)
+            records, taken = self._cutter.cut(data, is_whole=True)
         return records, taken
 
     def read(self, stream: BufferedIOBase) -> Iterator[Messages]:
@@ -84,7 +85,8 @@ class MainframeDecoder:
         words, notes = bytearray(8 * rows * len(self._names)), bytearray(PROGRESS.size + FAULTED.size * rows)
         usual_bytes = min(rows * plan.record_bytes, messages.data.size)
         text = pa.allocate_buffer(usual_bytes + 4 * rows * len(self._names) + plan.text_bytes_max, resizable=True)
-        given = *self._arguments, messages.data, bounds(messages.starts), bounds(messages.ends), rows
+        starts, ends = bounds(messages.starts), bounds(messages.ends)
+        given = *self._arguments, messages.data, starts, ends, rows
         while True:
             WALK(*given, pa.py_buffer(words), text, pa.py_buffer(notes))
             done, text_bytes, faults = PROGRESS.unpack_from(notes)
@@ -95,7 +97,8 @@ class MainframeDecoder:
         memoryview(fields.words).cast("B")[:] = words if rows else b""
         fields.text_bytes, fields.ignored = text_bytes, len(plan.ignored) * (rows - faults)
         for row, trouble, number, n in FAULTED.iter_unpack(notes[PROGRESS.size :][: FAULTED.size * faults]):
-            record = bytes(messages.data[messages.starts[row].as_py() : messages.ends[row].as_py()])
+            (start,), (end,) = _BOUND.unpack_from(starts, 8 * row), _BOUND.unpack_from(ends, 8 * row)
+            record = bytes(memoryview(messages.data)[start:end])
             fields.refuse(row, self._explain(record, Trouble(trouble), number, n))
         return self._converter.convert(fields)
 

@@ -1,6 +1,7 @@
 """Cuts bytes into records: of one length, at line ends, or by the descriptor word (RDW) that each starts with."""
 
 import codecs
+import struct
 from functools import partial
 from typing import Literal
 
@@ -14,6 +15,7 @@ Framing = Literal["fixed", "lines", "rdw"]
 DESCRIPTOR_BYTES = 4
 
 _RETURN, _END_OF_FILE = 0x0D, 0x1A  # The first is the same in EBCDIC. DOS programs write the second.
+_START = pa.py_buffer(bytes(8))
 _LINE_ENDS = {False: b"\n", True: b"\x15\x25"}
 
 
@@ -24,8 +26,9 @@ def described_length(record: Span) -> Int:
     return select((word >> 16 == 0) & (length >= DESCRIPTOR_BYTES), length, Int.of(-1))
 
 
-def bounds(numbers: pa.Array) -> pa.Buffer | None:
-    return numbers.buffers()[1].slice(8 * numbers.offset) if len(numbers) else None
+def bounds(numbers: pa.Array) -> pa.Buffer:
+    buffer = numbers.buffers()[1]
+    return buffer.slice(8 * numbers.offset) if numbers.offset else buffer
 
 
 class Cutter:
@@ -33,20 +36,34 @@ class Cutter:
         self._record_bytes = record_bytes
         self.kernel = _KERNELS[framing, is_ebcdic and framing == "lines"]
 
-    def cut(self, payloads: Messages, *, is_whole: bool) -> tuple[Messages, pa.Array, int]:
-        """The records, the payload of each, and where the last ends, with its line end.
+    def split(self, payloads: Messages) -> tuple[Messages, pa.Array]:
+        """What is left over at the end of a payload is a record too, which decoding will judge."""
+        given = payloads.data, len(payloads), bounds(payloads.starts), bounds(payloads.ends)
+        records, origins, _ = self._cut(*given, is_whole=True)
+        return records, _numbers(origins, len(records))
 
-        If the payloads are whole, what is left over at the end of one is a record too, which decoding will judge.
-        """
-        given = payloads.data, len(payloads), bounds(payloads.starts), bounds(payloads.ends), self._record_bytes
-        capacity, reached = payloads.data.size // max(self._record_bytes, 16) + len(payloads), pa.allocate_buffer(8)
+    def cut(self, data: bytes, *, is_whole: bool) -> tuple[Messages, int]:
+        """The records at the start of some bytes, and where the last ends, with its line end."""
+        records, _, taken = self._cut(pa.py_buffer(data), 1, _START, struct.pack("q", len(data)), is_whole=is_whole)
+        return records, taken
+
+    def _cut(
+        self, data: pa.Buffer, payloads: int, firsts: pa.Buffer, lasts: pa.Buffer, *, is_whole: bool
+    ) -> tuple[Messages, pa.Buffer, int]:
+        given = data, payloads, firsts, lasts, self._record_bytes
+        capacity, reached = data.size // max(self._record_bytes, 16) + payloads, pa.allocate_buffer(8)
         while True:
             columns = [pa.allocate_buffer(8 * capacity) for _ in range(3)]
             found = self.kernel(*given, is_whole, *columns, reached)
             if found <= capacity:
-                starts, ends, origins = (pa.Array.from_buffers(pa.int64(), found, [None, each]) for each in columns)
-                return Messages(payloads.data, starts, ends), origins, memoryview(reached).cast("q")[0]
+                starts, ends, origins = columns
+                records = Messages(data, _numbers(starts, found), _numbers(ends, found))
+                return records, origins, memoryview(reached).cast("q")[0]
             capacity = found
+
+
+def _numbers(buffer: pa.Buffer, length: int) -> pa.Array:
+    return pa.Array.from_buffers(pa.int64(), length, [None, buffer], 0)
 
 
 def _cut(framing: Framing, is_ebcdic: bool, arguments: Arguments) -> Int:
