@@ -11,10 +11,11 @@ from postline.adapters.arrivals import Decoded, Messages
 from postline.adapters.formats.blocks import BLOCK_BYTES, FileError
 from postline.adapters.formats.fields import RECORD_BYTES_MAX, Fields, Refusal, slot_names
 from postline.adapters.formats.json_records import converter_of
-from postline.adapters.formats.mainframe.framing import DESCRIPTOR_BYTES, Cutter, Framing, bounds
+from postline.adapters.formats.mainframe.framing import DESCRIPTOR_BYTES, Cutter, Framing
 from postline.adapters.formats.mainframe.plan import Floats, Plan
 from postline.adapters.formats.mainframe.records import FAULTED, PROGRESS, WALK, Trouble
 from postline.adapters.formats.mainframe.steps import Way
+from postline.adapters.formats.payloads import bounds
 from postline.adapters.formats.reasons import shown
 from postline.views.events import Code
 from postline.views.plan.program import Element
@@ -85,7 +86,7 @@ class MainframeDecoder:
         words, notes = bytearray(8 * rows * len(self._names)), bytearray(PROGRESS.size + FAULTED.size * rows)
         usual_bytes = min(rows * plan.record_bytes, messages.data.size)
         text = pa.allocate_buffer(usual_bytes + 4 * rows * len(self._names) + plan.text_bytes_max, resizable=True)
-        starts, ends = bounds(messages.starts), bounds(messages.ends)
+        starts, ends = bounds(messages)
         given = *self._arguments, messages.data, starts, ends, rows
         while True:
             WALK(*given, pa.py_buffer(words), text, pa.py_buffer(notes))

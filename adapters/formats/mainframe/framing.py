@@ -8,6 +8,7 @@ from typing import Literal
 import pyarrow as pa
 
 from postline.adapters.arrivals import Messages
+from postline.adapters.formats.payloads import bounds
 from postline.adapters.formats.peek import PEEK_BYTES, peek
 from postline.views.staging import Arguments, Int, Kernel, Span, Var, count, loop, select, when
 
@@ -26,11 +27,6 @@ def described_length(record: Span) -> Int:
     return select((word >> 16 == 0) & (length >= DESCRIPTOR_BYTES), length, Int.of(-1))
 
 
-def bounds(numbers: pa.Array) -> pa.Buffer:
-    buffer = numbers.buffers()[1]
-    return buffer.slice(8 * numbers.offset) if numbers.offset else buffer
-
-
 class Cutter:
     def __init__(self, framing: Framing, record_bytes: int, *, is_ebcdic: bool) -> None:
         self._record_bytes = record_bytes
@@ -38,7 +34,7 @@ class Cutter:
 
     def split(self, payloads: Messages) -> tuple[Messages, pa.Array]:
         """What is left over at the end of a payload is a record too, which decoding will judge."""
-        given = payloads.data, len(payloads), bounds(payloads.starts), bounds(payloads.ends)
+        given = payloads.data, len(payloads), *bounds(payloads)
         records, origins, _ = self._cut(*given, is_whole=True)
         return records, _numbers(origins, len(records))
 
