@@ -17,9 +17,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from postline.adapters.contract import Halted, Place, Unavailable, WindowChange, Writer
-from postline.adapters.redis import build, source
+from postline.adapters.redis import build, sentinel, source
 from postline.views.sql import compile_program
-from tests.servers.redis import RedisServer
+from tests.servers.redis import RedisServer, SentinelServer
 
 PROGRAM = compile_program(
     {
@@ -256,3 +256,28 @@ def test_tls_and_the_documented_acl(rig, tmp_path, certificates):
             with pytest.raises(Unavailable, match=problem) as refusal:
                 rig.run(rig.adapter(**good | change).source.connect({}))
             assert "hunter2" not in str(refusal.value)
+
+
+def test_a_master_that_still_answers_is_left_once_the_sentinels_name_another(rig, redis_server, tmp_path, monkeypatch):
+    monkeypatch.setattr(sentinel, "ASK_SECONDS", 0.01)
+
+    async def probe_on(sink):
+        async with asyncio.timeout(60):
+            while True:
+                await sink.probe()
+                await asyncio.sleep(0.01)
+
+    with SentinelServer(tmp_path / "sentinel", redis_server) as watcher, RedisServer(tmp_path / "other") as other:
+        sink = rig.adapter(url="redis://Books", sentinels=[watcher.url], outputs={"sales": {}}).sink
+        rig.run(sink.connect(WRITER))
+        rig.publish(sink, 1, {"n": 1})
+        with redis.Redis.from_url(watcher.url) as client:
+            client.sentinel_remove("Books")
+            client.sentinel_monitor("Books", "127.0.0.1", other.port, 1)
+        with pytest.raises(Unavailable, match="replaced as the master of Books"):
+            rig.run(probe_on(sink))
+        assert rig.run(sink.connect(WRITER)) == {}
+        with pytest.raises(Unavailable, match="No sentinel names a master for books"):
+            rig.run(
+                rig.adapter(url="redis://books", sentinels=[watcher.url], outputs={"sales": {}}).sink.connect(WRITER)
+            )
