@@ -4,7 +4,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from io import BufferedReader
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -17,6 +17,8 @@ from postline.adapters.files.names import CODECS, FORMATS, codec_of, label
 from postline.adapters.files.settings import LINE_FORMATS, Input
 from postline.adapters.formats import Decoder, decoder, part, split_lines
 from postline.adapters.formats.blocks import Chunk, FileError, blocks
+from postline.adapters.formats.convert import Converter
+from postline.adapters.formats.json_records import converter_of
 from postline.views.plan.program import Element
 
 if TYPE_CHECKING:
@@ -64,6 +66,10 @@ class Reader:
         self.element, self.settings = element, settings
         self._decoders: dict[str, Decoder] = {}
 
+    @cached_property
+    def _converter(self) -> Converter:
+        return converter_of(self.element)
+
     def format(self, path: Path) -> str:
         if (format := self.settings.format_for(path.name)) is None:
             endings = f"{', '.join(FORMATS)}, and then perhaps {', '.join(CODECS)}"
@@ -90,7 +96,10 @@ class Reader:
             from postline.adapters.formats.parquet_records import read_parquet
 
             with seekable(stream) as file:
-                yield from (part_of(path, chunk) for chunk in read_parquet(self.element, file, notes, settings.columns))
+                yield from (
+                    part_of(path, chunk)
+                    for chunk in read_parquet(self.element, self._converter, file, notes, settings.columns)
+                )
         else:
             yield from self._records(path, stream, format)
 
@@ -98,7 +107,9 @@ class Reader:
         from postline.adapters.formats.csv_records import CsvReader
 
         settings = self.settings
-        return CsvReader(self.element, notes, settings.columns, settings.decimal_mark, settings.date_order)
+        return CsvReader(
+            self.element, self._converter, notes, settings.columns, settings.decimal_mark, settings.date_order
+        )
 
     def decode(self, format: str, path: Path, messages: Messages, numbers: pa.Array, before: int) -> Part:
         decoded = self.decoder(format).decode(messages)

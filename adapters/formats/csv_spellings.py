@@ -22,6 +22,7 @@ _GROUPERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BRE
 _SHORTENED = (
     r"^-?\d([.,]\d{1,5})?E\+(1[1-9]|[2-9]\d)$"  # Excel shows twelve digits or more so, and saves what it shows.
 )
+_POINT = re.compile(rb"\d\.\d")
 _NEGATIVE = re.compile(r"[-\N{MINUS SIGN}](.+)|\((.+)\)|(.+)-")
 _BY_MARK = {
     name: re.compile(rf"\+?(\d*|[1-9]\d{{0,2}}(?:[{other}{_GROUPERS}]\d{{3}})+)(?:[{mark}](\d+))?([eE][-+]?\d+)?")
@@ -84,7 +85,7 @@ class _Convention:
     """
 
     def __init__(self, read: Callable[[str], Readings], option: str, given: str | None, usual: str | None) -> None:
-        self._read, self._option, self._given, self._usual = read, option, given, usual
+        self._read, self._option, self._given, self.usual = read, option, given, usual
         self.choice = given
 
     def respell(self, texts: Mapping[str, int]) -> dict[str, str]:
@@ -108,8 +109,8 @@ class _Convention:
     def _shown_by(self, text: str, readings: Readings) -> str | None:
         if len(readings) == 1:
             return next(iter(readings))
-        is_plain = self._usual is not None and readings.get(self._usual) == text
-        return self._usual if is_plain and len(set(readings.values())) > 1 else None
+        is_plain = self.usual is not None and readings.get(self.usual) == text
+        return self.usual if is_plain and len(set(readings.values())) > 1 else None
 
 
 class Spellings:
@@ -138,6 +139,30 @@ class Spellings:
     def trusts_points(self) -> bool:
         """Whether a value that the conversion takes as it is means what it says."""
         return self._mark.choice == "point"
+
+    @property
+    def expects_points(self) -> bool:
+        """The same, or would be so if every value were plain."""
+        return (self._mark.choice or self._mark.usual) == "point"
+
+    def note_plain(self, cells: Mapping[int, pa.Array]) -> None:
+        """These needed no respelling, but they may show the decimal mark."""
+        numbers = (column.buffers()[2] for slot, column in cells.items() if self._kind(slot) in _NUMBERS)
+        if self._mark.choice is None and any(_POINT.search(data) for data in numbers):
+            self._mark.choice = "point"
+
+    def could_respell(self, cells: Mapping[int, pa.Array], rows: pa.ChunkedArray) -> bool:
+        """Whether a value in these rows has a local spelling."""
+        for slot, column in cells.items():
+            if (kind := self._kind(slot)) in (*_NUMBERS, *_TIMES):
+                read, plain = (_number_readings, _PLAIN_NUMBER) if kind in _NUMBERS else (_time_readings, _PLAIN_TIME)
+                texts = {text.strip(" ") for text in column.take(rows).to_pylist()}
+                if any(text and not re.match(plain, text) and read(text) for text in texts):
+                    return True
+        return False
+
+    def _kind(self, slot: int) -> Kind | None:
+        return self._kinds[slot] if slot < len(self._kinds) else None
 
     def respell(self, cells: Mapping[int, pa.Array], lines: pa.Array) -> dict[int, pa.Array]:
         respelled = dict(cells)

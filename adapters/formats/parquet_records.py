@@ -1,7 +1,7 @@
-"""Reads Parquet. Values pass through their exact text, so they meet the same rules as in any other format."""
+"""Reads Parquet. Values that do not fit as they are pass through their exact text, and so meet every format's rules."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import BinaryIO
 
@@ -9,19 +9,34 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from postline.adapters.arrivals import REFUSALS, Decoded
 from postline.adapters.formats.blocks import Chunk, FileError
 from postline.adapters.formats.cells import Headings, slot_of
+from postline.adapters.formats.convert import Converter
 from postline.adapters.formats.csv_header import renamed
 from postline.adapters.formats.encode import json_rows
-from postline.adapters.formats.json_records import converter_of
+from postline.adapters.formats.fields import RECORD_BYTES_MAX
+from postline.views.events import Op, record_schema
 from postline.views.plan.program import Element
-from postline.views.plan.types import TEXT, Column, Kind
+from postline.views.plan.types import DAY_MAX, DAY_MIN, MICROS_PER_DAY, TEXT, Column, Kind, Type
 
 _CHUNK_ROWS_MAX = 1 << 14
 _CHUNK_BYTES = 8 << 20
+_NO_REFUSALS = REFUSALS.empty_table()
+_KINDS = {
+    Kind.INTEGER: pa.types.is_integer,
+    Kind.DECIMAL: pa.types.is_decimal,
+    Kind.DOUBLE: pa.types.is_float64,
+    Kind.BOOLEAN: pa.types.is_boolean,
+    Kind.TEXT: lambda kind: pa.types.is_string(kind) or pa.types.is_large_string(kind),
+    Kind.DATE: pa.types.is_date32,
+    Kind.TIMESTAMP: pa.types.is_timestamp,
+}
 
 
-def read_parquet(element: Element, file: BinaryIO, notes: list[str], columns: Mapping[str, str]) -> Iterator[Chunk]:
+def read_parquet(
+    element: Element, converter: Converter, file: BinaryIO, notes: list[str], columns: Mapping[str, str]
+) -> Iterator[Chunk]:
     """`columns` gives a column the field that holds it, with dots between nested names."""
     # In nanoseconds, the old 96-bit timestamps would wrap around outside the years 1677 to 2262.
     table = pyarrow.parquet.ParquetFile(
@@ -31,7 +46,7 @@ def read_parquet(element: Element, file: BinaryIO, notes: list[str], columns: Ma
     nested = {field.lower() for field in columns.values()} - {name.lower() for name in names}
     if nested:
         names += [name for name in _flat(table.schema_arrow.empty_table()).column_names if name.lower() in nested]
-    headings, converter = Headings(element, renamed(names, columns)), converter_of(element)
+    headings = Headings(element, renamed(names, columns))
     notes += headings.notes
     wanted = {slot: names[place] for slot, place in headings.places.items()}
     size = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
@@ -40,14 +55,52 @@ def read_parquet(element: Element, file: BinaryIO, notes: list[str], columns: Ma
     done = 0
     for batch in table.iter_batches(chunk_rows, columns=list(wanted.values()), use_threads=False):
         batch = _flat(pa.table(batch)).combine_chunks().to_batches()[0] if nested else batch
-        texts = {
-            name: _as_json(lists[name], batch[name]) if name in lists else _as_text(name, batch[name])
-            for name in wanted.values()
-        }
-        decoded = converter.convert(headings.fields({slot: texts[name] for slot, name in wanted.items()}, {}))
+        decoded = _decode_typed(element, headings, {slot: batch[name] for slot, name in wanted.items()})
+        if decoded is None:
+            texts = _texts(batch, list(wanted.values()), lists)
+            decoded = converter.convert(headings.fields({slot: texts[name] for slot, name in wanted.items()}, {}))
         rows = pa.arange(done + 1, done + batch.num_rows + 1)
         done += batch.num_rows
-        yield Chunk(decoded, partial(_originals, texts), rows)
+        yield Chunk(decoded, partial(_originals, batch, list(wanted.values()), lists), rows)
+
+
+def _decode_typed(element: Element, headings: Headings, cells: Mapping[int, pa.Array]) -> Decoded | None:
+    """A stream's records, if every value is of its column's kind and fits it."""
+    if element.is_window or len(element.columns) in cells:  # `_op` and `_given` are the conversion's to work out.
+        return None
+    if sum(values.get_total_buffer_size() for values in cells.values()) > RECORD_BYTES_MAX:
+        return None
+    rows, schema, arrays = len(next(iter(cells.values()))), record_schema(element), []
+    for slot, column in enumerate(element.columns):
+        values = _fitted(column.type, cells[slot]) if slot in cells else pa.nulls(rows, column.type.arrow)
+        if values is None:
+            return None
+        arrays.append(values)
+    ops = pa.repeat(pa.scalar(int(Op.UPSERT), schema.types[-1]), rows)
+    return Decoded(pa.record_batch([*arrays, ops], schema=schema), _NO_REFUSALS, len(headings.ignored) * rows)
+
+
+def _fitted(declared: Type, values: pa.Array) -> pa.Array | None:
+    is_of_kind = _KINDS.get(declared.kind)
+    if not is_of_kind or not is_of_kind(values.type):
+        return None
+    try:
+        values = values.cast(declared.arrow)  # It refuses to round or overflow.
+        values.validate(full=True)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+    if declared.kind in (Kind.DATE, Kind.TIMESTAMP) and values.null_count < len(values):
+        unit, number = (1, pa.int32()) if declared.kind is Kind.DATE else (MICROS_PER_DAY, pa.int64())
+        ends = pc.min_max(values.view(number))
+        if not DAY_MIN <= ends["min"].as_py() // unit <= ends["max"].as_py() // unit <= DAY_MAX:
+            return None
+    return None if declared.kind is Kind.DOUBLE and pc.is_finite(values).false_count else values
+
+
+def _texts(batch: pa.RecordBatch, names: Sequence[str], lists: Mapping[str, Column]) -> dict[str, pa.Array]:
+    return {
+        name: _as_json(lists[name], batch[name]) if name in lists else _as_text(name, batch[name]) for name in names
+    }
 
 
 def _flat(table: pa.Table) -> pa.Table:
@@ -91,6 +144,6 @@ def _as_json(column: Column, lists: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise("[", pc.binary_join(items, ","), "]", "")
 
 
-def _originals(texts: Mapping[str, pa.Array], rows: pa.Array) -> pa.Array:
-    records = pa.table(texts).take(rows).to_pylist()
+def _originals(batch: pa.RecordBatch, names: Sequence[str], lists: Mapping[str, Column], rows: pa.Array) -> pa.Array:
+    records = pa.table(_texts(batch.take(rows), names, lists)).to_pylist()
     return pa.array([json.dumps(record, ensure_ascii=False).encode() for record in records], pa.binary())

@@ -233,6 +233,12 @@ NOON_NS = 1_782_820_800 * 10**9
     [
         ("DECIMAL(5, 2)", pa.array(map(Decimal, ["1.5", "0.0000001", "1000"])), [Decimal("1.5"), BAD, BAD]),
         ("DECIMAL(5, 2)", pa.array([0.1, 0.1 + 0.2, float("nan"), None]), [Decimal("0.1"), BAD, BAD, None]),
+        ("DECIMAL(18, 2)", pa.array([Decimal(2**64 + 5).scaleb(-2)], pa.decimal128(38, 2)), [BAD]),
+        ("DECIMAL(5, 2)", pa.array([Decimal("1.005")]), [BAD]),
+        ("DECIMAL(5, 2)", pa.array([Decimal("1000.00")]), [BAD]),
+        ("DECIMAL(18, 9)", pa.array([Decimal(2**55)], pa.decimal128(18, 0)), [BAD]),
+        ("DECIMAL(5, 2)", pa.array([Decimal("-1.5"), None]), [Decimal("-1.5"), None]),
+        ("TIMESTAMP", pa.array([2**62], pa.timestamp("us")), [BAD]),
         ("BIGINT", pa.array([1, 2**63], pa.uint64()), [1, BAD]),
         ("DOUBLE", pa.array([1e300, 0.1 + 0.2, float("inf")]), [1e300, 0.1 + 0.2, BAD]),
         ("BOOLEAN", pa.array([True, None]), [True, None]),
@@ -247,7 +253,7 @@ NOON_NS = 1_782_820_800 * 10**9
             [datetime(2026, 6, 30, 12, tzinfo=UTC), BAD],
         ),
     ],
-    ids=range(11),
+    ids=range(17),
 )
 def test_a_parquet_value_is_taken_exactly_or_rejected(declared_type, values, wanted):
     found = read(pa.table({"V": values}), "in.parquet", declared(f"CREATE STREAM s (v {declared_type})"))
