@@ -5,7 +5,7 @@ Each family of functions has a file, with a table of how they are computed.
 
 from dataclasses import dataclass, field, replace
 
-from postline.views.functions import casts, logic, numbers, texts, times
+from postline.views.functions import casts, logic, numbers, padded, texts, times
 from postline.views.functions.reason import Phrase
 from postline.views.functions.site import Site
 from postline.views.functions.step import Computation
@@ -19,6 +19,7 @@ _COMPUTATIONS: dict[Function, Computation] = {
     **casts.COMPUTATIONS,
     **logic.COMPUTATIONS,
     **numbers.COMPUTATIONS,
+    **padded.COMPUTATIONS,
     **texts.COMPUTATIONS,
     **times.COMPUTATIONS,
 }

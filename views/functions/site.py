@@ -15,6 +15,7 @@ class Workspace:
 
     def __init__(self, arena: Arena) -> None:
         self.arena, self.reason = arena, Reason(arena)
+        self.now = arena.cell()  # The wall clock that was logged with this pass.
         self.unrefusable = arena.cell()  # Set while the clock, and not an event, changes windows.
         self.values_nulled = arena.cell()
         self.fanned_out = arena.cell()  # The rows that `Site.fan_out` has counted in this event.

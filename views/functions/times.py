@@ -119,12 +119,17 @@ def _rezone(step: Step, time: Datum, _: Datum) -> Datum:
     return _in_range(step, convert(micros(time), step.word(1)), time)
 
 
+def _run_date(step: Step, days: Datum) -> Datum:
+    return _in_range(step, step.site.workspace.now.value + days.number * MICROS_PER_DAY, days)
+
+
 COMPUTATIONS: dict[Function, Computation] = {
     Function.SHIFT: strict(_shift),
     Function.BUCKET: strict(_bucket),
     Function.BOUNDARIES: strict(_boundaries),
     Function.DATE_PART: strict(_date_part),
     Function.MAKE_DATE: strict(_make_date),
+    Function.RUN_DATE: strict(_run_date),
     Function.TO_LOCAL: strict(_rezone),
     Function.TO_INSTANT: strict(_rezone),
 }

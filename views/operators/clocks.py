@@ -16,9 +16,9 @@ def time_of(moment: Datum, otherwise: Int | int = NO_TIME) -> Int:
 
 
 class Clocks:
-    def __init__(self, arena: Arena) -> None:
+    def __init__(self, arena: Arena, now: Cell) -> None:
         self.arena = arena
-        self.now, self.bound = arena.cell(), arena.cell()
+        self.now, self.bound = now, arena.cell()
         self.record_time = arena.cell()  # That of the record whose round is under way, or NO_TIME.
         self.all: dict[str, Clock] = {}
 

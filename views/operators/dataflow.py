@@ -38,7 +38,8 @@ EVENT_TEXT_BYTES_MAX = 1 << 30  # In one output stream.
 class Dataflow:
     def __init__(self, arena: Arena, program: Program, outputs: Collection[str]) -> None:
         self.arena, self.program, self.workspace = arena, program, Workspace(arena)
-        self.reason, self.awaited, self.clocks = self.workspace.reason, Awaited(arena), Clocks(arena)
+        self.reason, self.awaited = self.workspace.reason, Awaited(arena)
+        self.clocks = Clocks(arena, self.workspace.now)
         self._leading, timed = lineage.leading_lookups(program), lineage.timed_elements(program)
         for element in program.elements:
             if element.retention or element.closes_at:

@@ -60,6 +60,7 @@ class Function(Enum):
     MAKE_DATE = auto()
     TO_LOCAL = auto()  # (instant, zone)
     TO_INSTANT = auto()  # (local time, zone)
+    RUN_DATE = auto()  # (literal days to add): the day of the logged time, in UTC. Only a stream's rows read it.
 
     # Positions and lengths count code points.
     CONCAT = auto()
@@ -80,6 +81,9 @@ class Function(Enum):
     STARTS_WITH = auto()
     ENDS_WITH = auto()
     LIKE = auto()  # (text, pattern, literal byte that escapes, or -1)
+    PADDED_EQUAL = auto()  # Of two texts, the shorter filled out with blanks.
+    PADDED_ORDER = auto()  # Likewise: a BIGINT that is negative, zero or positive.
+    DIGITS = auto()  # Its text, which fails unless it is one or more digits.
 
 
 class Part(Enum):
