@@ -15,7 +15,6 @@ FORMATS = {
     ".arrows": "arrow",
     ".feather": "arrow",
     ".avro": "avro",
-    ".msgpack": "msgpack",
 }
 CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
 # What editors, browsers and programs that copy call a file until it is complete.

@@ -1,5 +1,6 @@
 """Reads one whole file, in any format and compression, a part at a time."""
 
+import codecs
 import re
 import shutil
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, BinaryIO
 
+import msgspec
 import pyarrow as pa
 
 from postline.adapters.arrivals import Messages, Part
@@ -19,12 +21,14 @@ from postline.adapters.formats import Decoder, decoder, part, split_lines
 from postline.adapters.formats.blocks import Chunk, FileError, blocks
 from postline.adapters.formats.convert import Converter
 from postline.adapters.formats.json_records import converter_of
+from postline.adapters.formats.payloads import joined
 from postline.views.plan.program import Element
 
 if TYPE_CHECKING:
     from postline.adapters.formats.csv_records import CsvReader
 
 _JSON_ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\{")
+_ARRAY_BYTES_MAX, _ARRAY_ITEMS = 64 << 20, 1 << 14
 _UTF_16 = re.compile(rb"\xff\xfe|\xfe\xff")
 
 
@@ -88,7 +92,9 @@ class Reader:
             stream = BufferedReader(pa.transcoding_input_stream(pa.PythonFile(stream, "r"), settings.encoding, "utf-8"))
         if format in (*LINE_FORMATS, "csv") and _UTF_16.match(stream.peek(2)):
             raise FileError("it is in UTF-16. Save it as UTF-8, or give utf-16 as its encoding.")
-        if format in LINE_FORMATS:
+        if format in LINE_FORMATS and _JSON_ARRAY.match(stream.peek(1)):
+            yield from self._json_array(path, stream, format)
+        elif format in LINE_FORMATS:
             yield from self._json_lines(path, stream, format)
         elif format == "csv":
             yield from (part_of(path, chunk) for chunk in self.csv(notes).read(stream))
@@ -118,12 +124,23 @@ class Reader:
     def _json_lines(self, path: Path, stream: BufferedReader, format: str) -> Iterator[Part]:
         before = 0
         for block, _ in blocks(stream):
-            if not before and _JSON_ARRAY.match(block):
-                raise FileError("it is one JSON array. Write one object a line, as `jq -c '.[]'` does.")
             messages, numbers = split_lines(block)
             if len(messages):
                 yield self.decode(format, path, messages, numbers, before)
             before += count_lines(block, messages, numbers)
+
+    def _json_array(self, path: Path, stream: BufferedReader, format: str) -> Iterator[Part]:
+        text = stream.read(_ARRAY_BYTES_MAX + 1).removeprefix(codecs.BOM_UTF8)
+        cure = "Write one object a line, as `jq -c '.[]'` does."
+        if stream.read(1) or len(text) > _ARRAY_BYTES_MAX:
+            raise FileError(f"it is one JSON array of over {_ARRAY_BYTES_MAX >> 20} MiB. {cure}")
+        try:
+            items = msgspec.json.decode(text, type=list[msgspec.Raw])
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise FileError(f"it starts as a JSON array, but is not one: {error}. {cure}") from None
+        for before in range(0, len(items), _ARRAY_ITEMS):
+            messages = joined([bytes(item) for item in items[before : before + _ARRAY_ITEMS]])
+            yield self.decode(format, path, messages, pa.arange(1, len(messages) + 1), before)
 
     def _records(self, path: Path, stream: BufferedReader, format: str) -> Iterator[Part]:
         before = 0

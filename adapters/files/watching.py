@@ -5,7 +5,9 @@ The marks, which are committed with the records, are:
 
     rows/DIGEST     how many records of that content have been posted
     done/VERSION    this name, inode, size and time needs no more reading
-    size/NAME       the length of the content that was last posted under this name, and in content/NAME its digest
+    content/NAME    the digest of what was last posted under this name
+    size/NAME       its length
+    whole/NAME      whether all of it was
 """
 
 import fnmatch
@@ -102,7 +104,8 @@ class Watcher:
     def _post(self, path: Path, file: BufferedReader, version: _Version) -> Iterator[Arrival]:
         format, marks, name = self._reader.format(path), self._book.marks, label(Path(path.name))
         survey = _survey(content(file, path.name), marks.get(f"size/{name}", 0))
-        keys, posted = self._posted(survey, marks.get(f"content/{name}"), version)
+        keys, posted = self._posted(survey, name, version)
+        begun = {f"content/{name}": survey.digest, f"size/{name}": survey.size, f"whole/{name}": 0}
         notes: list[str] = []
 
         def read() -> Iterator[Part]:
@@ -112,7 +115,9 @@ class Watcher:
                 yield from self._reader.parts(path, content(again, path.name), notes)
 
         parts: Iterable[Part] = read() if survey.size else ()
-        if format not in LINE_FORMATS:  # Its end may show that it cannot be read, and then none of it must be posted.
+        if (
+            format not in LINE_FORMATS or self._reader.settings.encoding
+        ):  # Its end may show that it cannot be read, and then none of it must be posted.
             parts = _proven(parts) or (read() if survey.size else ())
         rows, held = 0, None
         for part in parts:
@@ -120,23 +125,24 @@ class Watcher:
             before, rows = rows, rows + part.decoded.records.num_rows
             if rows > posted:
                 if held:
-                    yield self._book.arrival(held, dict.fromkeys(keys, before), backlog=True)
+                    yield self._book.arrival(held, begun | dict.fromkeys(keys, before), backlog=True)
                 held = _after(part, posted - before) if posted > before else part
         _check(file, version)
         if notes and held:
             _logger.info("%s: %s.", label(path), "; ".join(notes))
-        last = {_done(version): 1, f"size/{name}": survey.size, f"content/{name}": survey.digest}
+        last = begun | {_done(version): 1, f"whole/{name}": 1}
         yield self._book.arrival(held, dict.fromkeys(keys, max(rows, posted)) | last)
 
-    def _posted(self, survey: _Survey, former: int | None, version: _Version) -> tuple[list[str], int]:
-        """The marks that count a file's records, and how many are posted already. `former` is what its name held."""
+    def _posted(self, survey: _Survey, name: str, version: _Version) -> tuple[list[str], int]:
+        """The marks that count a file's records, and how many are posted already."""
         marks, key = self._book.marks, f"rows/{survey.digest:x}"
+        former = marks.get(f"content/{name}")
         if self._reader.element.is_window:
             # Rows that are written anew over others are a change, even if the same ones were posted some time ago.
             written = f"{key}/{version[3]}"
             return [key, written], marks.get(key if former in (None, survey.digest) else written, 0)
         if key not in marks and former is not None and survey.earlier == former:  # It was appended to.
-            return [key], max(marks[f"rows/{former:x}"] - survey.extends_line, 0)
+            return [key], max(marks[f"rows/{former:x}"] - (survey.extends_line and marks[f"whole/{name}"]), 0)
         return [key], marks.get(key, 0)
 
 

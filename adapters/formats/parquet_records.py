@@ -61,7 +61,7 @@ def read_parquet(
             decoded = converter.convert(headings.fields({slot: texts[name] for slot, name in wanted.items()}, {}))
         rows = pa.arange(done + 1, done + batch.num_rows + 1)
         done += batch.num_rows
-        yield Chunk(decoded, partial(_originals, batch, list(wanted.values()), lists), rows)
+        yield Chunk(decoded, partial(_originals_of, batch, list(wanted.values()), lists), rows)
 
 
 def _decode_typed(element: Element, headings: Headings, cells: Mapping[int, pa.Array]) -> Decoded | None:
@@ -144,6 +144,10 @@ def _as_json(column: Column, lists: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise("[", pc.binary_join(items, ","), "]", "")
 
 
-def _originals(batch: pa.RecordBatch, names: Sequence[str], lists: Mapping[str, Column], rows: pa.Array) -> pa.Array:
-    records = pa.table(_texts(batch.take(rows), names, lists)).to_pylist()
+def _originals_of(batch: pa.RecordBatch, names: Sequence[str], lists: Mapping[str, Column], rows: pa.Array) -> pa.Array:
+    return _originals(_texts(batch.take(rows), names, lists), pa.arange(0, len(rows)))
+
+
+def _originals(texts: Mapping[str, pa.Array], rows: pa.Array) -> pa.Array:
+    records = pa.table(texts).take(rows).to_pylist()
     return pa.array([json.dumps(record, ensure_ascii=False).encode() for record in records], pa.binary())

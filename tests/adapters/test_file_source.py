@@ -113,6 +113,15 @@ def test_a_file_is_known_by_its_content(tmp_path):
     assert (feed.poll(), Path(feed.positions[-1]).name) == ([7], "10.jsonl:3")
 
 
+def test_a_file_that_grows_while_it_is_half_posted(tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1)
+    feed = Feed(Watcher, tmp_path)
+    (tmp_path / "a.jsonl").write_bytes(lines(1, 2, 3) + b'{"n": ')
+    assert feed.poll(crash_after=2) == [1, 2]
+    append(tmp_path / "a.jsonl", b"4}")
+    assert feed.poll() == [3, 4]
+
+
 def test_a_window_can_go_back_to_earlier_rows(tmp_path):
     feed = Feed(Watcher, tmp_path, RATES)
     for time, (n, wanted) in enumerate([(1, [1]), (22, [22]), (1, [1]), (1, [])]):

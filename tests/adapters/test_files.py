@@ -202,6 +202,11 @@ def test_json_lines_keep_their_numbers_across_blocks(monkeypatch, block_bytes):
     assert [each[1:] for each in found] == [(3, b'{"id":1}'), (7, b"nonsense"), (8, b'{"id":2}')]
 
 
+def test_a_json_array_is_read_an_item_at_a_time():
+    found = read('\ufeff[\n {"id": 1,\n  "amount": 0.1},\n 7\n]\n', "in.json")
+    assert (column("amount", found), found[1][1:]) == ([Decimal("0.1"), "unreadable"], (2, b"7"))
+
+
 def test_an_endless_line_costs_only_itself():
     found = read(b'{"id":1}\n' + b"x" * 3 * RECORD_BYTES_MAX + b'\n{"id":3}\n', "in.jsonl")
     assert (column("id", found), [line for _, line, _ in found]) == ([1, "too_large", 3], [1, 2, 3])
@@ -211,7 +216,7 @@ def test_an_endless_line_costs_only_itself():
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("in.json", '[\n  {"id": 1}\n]', "one JSON array"),
+        ("in.json", '[\n  {"id": 1},\n', "starts as a JSON array"),
         ("in.xlsx", "", "must end in .jsonl"),
         ("in.csv.gz", gzip.compress(CLEAN.encode())[:-12], "cannot be read"),
         ("in.parquet", CLEAN, "cannot be read"),
