@@ -8,7 +8,8 @@ import asyncio
 import logging
 import socket
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from enum import IntEnum
 from typing import Any, TypeVar
 
 import aiomqtt
@@ -26,6 +27,7 @@ T = TypeVar("T")
 RECEIVE_WINDOW = 16384  # Unacknowledged messages. It is all that can arrive in the time that a commit takes.
 INBOX_BYTES_MAX = 32 << 20
 STEP_SECONDS_MAX = 10.0
+_CLOSE_SECONDS_MAX = 1.0
 _KEEPALIVE_SECONDS = 30
 _SEND_WINDOW_MAX = 1024
 _PACKETS_A_TURN_MAX = 256
@@ -36,10 +38,19 @@ _UNUSED_TOPIC = "postline/unused"
 _quiet = logging.Logger("mqtt", logging.CRITICAL)  # The adapter reports what matters.
 
 
+class Retained(IntEnum):
+    """When a subscription brings the retained messages. The numbers are the protocol's."""
+
+    ALWAYS = 0
+    IF_NEW = 1
+    NEVER = 2
+
+
 class Session:
     def __init__(self, broker: Endpoint, client_id: str) -> None:
         self.title = f"The MQTT broker at {broker}"
         self.was_kept = False
+        self.ends_on_close = False
         self.inbox: list[MQTTMessage] = []
         self.is_full = False  # Then nothing more is read until some messages are taken.
         self.unacknowledged = 0  # Of those received.
@@ -82,11 +93,17 @@ class Session:
     async def close(self) -> None:
         is_up, self._problem = self._problem is None and self._paho.is_connected(), "is not connected."
         try:
-            with suppress(aiomqtt.MqttError, OSError):
-                if is_up:
-                    await asyncio.wait_for(self._client.__aexit__(None, None, None), 1)
+            if is_up:
+                properties: Any = Properties(PacketTypes.DISCONNECT)  # type: ignore[no-untyped-call]
+                properties.SessionExpiryInterval = 0 if self.ends_on_close else _FOR_EVER
+                self._paho.disconnect(properties=properties)
+                await asyncio.wait([self._client._disconnected], timeout=_CLOSE_SECONDS_MAX)
         finally:
             self._paho._sock_close()
+
+    @property
+    def is_window_full(self) -> bool:
+        return self.unacknowledged >= RECEIVE_WINDOW
 
     def check(self) -> None:
         if self._problem:
@@ -99,8 +116,8 @@ class Session:
             await self._changed.wait()
             self.check()
 
-    async def subscribe(self, topic: str, *, qos: int, with_retained: bool) -> ReasonCode | None:
-        options = SubscribeOptions(qos, retainHandling=0 if with_retained else 2)
+    async def subscribe(self, topic: str, qos: int, retained: Retained) -> ReasonCode | None:
+        options = SubscribeOptions(qos, retainHandling=retained)
         codes = await self._ask(self._client.subscribe(topic, options=options))
         return codes[0] if isinstance(codes, list) else None
 

@@ -40,7 +40,7 @@ class MqttSink(SimpleSink):
         owner = hashlib.sha256(f"{writer.log_id}/{self._adapter}/{self.element.name}/{self._topic}".encode())
         self._session = Session(self._broker, f"postline{owner.hexdigest()[:15]}")
         await self._session.open()
-        self.has_lost_rows = not self._session.was_kept
+        self.has_lost_rows |= not self._session.was_kept
 
     async def deliver(self, parcel: Parcel) -> None:
         assert self._session

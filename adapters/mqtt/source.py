@@ -19,7 +19,7 @@ from postline.adapters.arrivals import Arrival, Part
 from postline.adapters.contract import Halted, Unavailable
 from postline.adapters.endpoints import Endpoint
 from postline.adapters.inlets import Inlet
-from postline.adapters.mqtt.session import RECEIVE_WINDOW, Session
+from postline.adapters.mqtt.session import RECEIVE_WINDOW, Retained, Session
 from postline.adapters.mqtt.topics import overlap
 
 _DROPS_TOPIC = "$SYS/broker/publish/messages/dropped"  # Mosquitto's count, for all of its clients.
@@ -68,7 +68,7 @@ class MqttSource:
         for topic in known - self._inlets.keys():
             await session.unsubscribe(topic)
         for topic in sorted(self._inlets, key=lambda each: not self._inlets[each].element.is_window):
-            granted = await session.subscribe(topic, qos=1, with_retained=topic not in known)
+            granted = await session.subscribe(topic, 1, Retained.NEVER if topic in known else Retained.IF_NEW)
             if granted is None:
                 continue
             if granted.is_failure:
@@ -77,28 +77,43 @@ class MqttSource:
                 raise Halted(f"{session.title} grants only QoS 0 on {topic}, which loses messages. Allow QoS 1.")
         if self._asks_for_drops:
             self._asks_for_drops = False  # For good, if this broker hangs up on whoever asks.
-            await session.subscribe(_DROPS_TOPIC, qos=0, with_retained=True)
+            await session.subscribe(_DROPS_TOPIC, 0, Retained.ALWAYS)
             self._asks_for_drops = True
 
-    async def read_waiting(self, *, streams: bool) -> AsyncGenerator[Arrival, None]:
+    def read_waiting(self, *, streams: bool) -> AsyncGenerator[Arrival, None]:
+        assert self._session
+        return (self._read_queue if streams else self._read_windows)(self._session)
+
+    async def _read_windows(self, session: Session) -> AsyncGenerator[Arrival, None]:
         """The session is one queue, so the windows' part of it ends at the first message of a stream."""
-        session = self._session
-        assert session
+        if self._number_key in self._moved and session.was_kept:  # This log is new to an old session.
+            for topic in self._inlets:
+                await session.subscribe(topic, 1, Retained.ALWAYS)
         if self._moved:
             yield await self._arrival(session, [])
-        if not streams and not any(inlet.element.is_window for inlet in self._inlets.values()):
-            return
         deadline = time.monotonic() + _BUSY_SECONDS_MAX
-        while True:
+        while any(inlet.element.is_window for inlet in self._inlets.values()):
             await session.catch_up()
-            is_limited = session.is_full or session.unacknowledged >= RECEIVE_WINDOW
-            wanted = session.inbox if streams else list(takewhile(self._is_not_of_stream, session.inbox))
-            if not wanted:
+            is_limited = session.is_full or session.is_window_full
+            if not (leading := list(takewhile(self._is_not_of_stream, session.inbox))):
                 return
-            yield await self._arrival(session, session.take(len(wanted)))
+            yield await self._arrival(session, session.take(len(leading)))
             await session.until(lambda: session.inbox or not session.unacknowledged)  # The broker may wait for those.
             if not is_limited and time.monotonic() > deadline:
                 return
+
+    async def _read_queue(self, session: Session) -> AsyncGenerator[Arrival, None]:
+        """For a batch, which acknowledges nothing, and so can see only a window's worth."""
+        session.ends_on_close = self._client_id is None
+        if session.ends_on_close and not all(inlet.element.is_window for inlet in self._inlets.values()):
+            raise Halted("A broker keeps events only for a session that exists. Name one with client_id.")
+        is_limited = True
+        while is_limited:
+            await session.catch_up()
+            if session.is_window_full:
+                raise Halted(f"{RECEIVE_WINDOW:,} messages or more wait, which only the service can read.")
+            is_limited = session.is_full
+            yield await self._arrival(session, session.take(len(session.inbox)))
 
     async def follow(self) -> AsyncGenerator[Arrival, None]:
         session = self._session

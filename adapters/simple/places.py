@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote
 
 from postline.adapters.contract import Unavailable
+from postline.adapters.files.names import file_name
 
 _LAYOUT = """
 PRAGMA locking_mode = EXCLUSIVE;
@@ -33,7 +33,7 @@ class Mark:
 
 class Places:
     def __init__(self, folder: Path, adapter: str) -> None:
-        self.path = folder / f"{quote(adapter, safe='')}.sqlite"
+        self.path = folder / f"{file_name(adapter)}.sqlite"
         with self._reporting():
             self.path.touch(0o600)
             self._database = sqlite3.connect(self.path)

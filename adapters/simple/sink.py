@@ -35,7 +35,7 @@ class SimpleSink(ABC):
     # Whether to note each row of a window that was delivered, so that only news is. Otherwise a restart repeats rows.
     tells_only_news = True
     needs_row_keys = False
-    has_lost_rows = False  # `open` sets this to be given all of a window again.
+    has_lost_rows = False  # `open` sets this to be given all of a window again. It is cleared once that is noted.
 
     def __init__(self, element: Element, settings: Any) -> None:
         check_names(element)
@@ -90,6 +90,8 @@ class Courier:
         return list(self._sinks)
 
     async def connect(self, writer: Writer) -> Mapping[str, Place]:
+        for sink in self._sinks.values():
+            await guarded(sink.title, sink.open(writer))
         self._log_id, self._places = writer.log_id, Places(writer.places, self._name)
         for name, sink in self._sinks.items():
             # A new window has a place from the start, so that it gets the deletions of whatever rows it is given.
@@ -100,12 +102,11 @@ class Courier:
                     f"{name} was delivered up to commit {mark.commit}, and this log ends at {writer.commit}. Restore "
                     f"the whole data folder from one copy, or remove {self._places.path} to deliver everything again."
                 )
-            if name not in self._packers:
-                self._packers[name] = await asyncio.to_thread(_packer, sink)
-            await guarded(sink.title, sink.open(writer))
             mark.is_partial |= sink.has_lost_rows and sink.element.is_window
             self._places.save(name)
-            self._counted[name] = mark.counted
+            self._counted[name], sink.has_lost_rows = mark.counted, False
+        for name in self._sinks.keys() - self._packers.keys():
+            self._packers[name] = await asyncio.to_thread(_packer, self._sinks[name])
         marks = self._places.marks
         return {name: Place(marks[name].commit, bool(marks[name].is_partial)) for name in self._sinks}
 

@@ -48,13 +48,13 @@ class Sender(asyncio.Protocol):
         """`changed` is called when it connects, when it has lines to take, and when it has gone."""
         self.port, self._changed = port, changed
         self.peer = ""
-        self.is_admitted = self.is_gone = False
+        self.is_admitted = self.wants_answers = self.is_gone = False
+        self.fault: str | None = None  # Why not all of its lines came.
         self._transport: asyncio.Transport
         self._waiting = bytearray()
         self._whole_bytes = 0  # Of what waits, up to the last line end.
         self._lines_taken = self._lines_durable = self._lines_answered = 0
-        self._wants_answers = self._has_ended = self._is_refused = self._is_clogged = False
-        self._error: str | None = None
+        self._has_ended = self._is_clogged = self._is_finished = False
         self._deadline: asyncio.TimerHandle | None = None
 
     @property
@@ -79,9 +79,14 @@ class Sender(asyncio.Protocol):
         self._lines_durable = lines
         self._answer()
 
+    def release(self) -> None:
+        """Let it finish with no word of the lines taken, which will never be durable."""
+        self._lines_answered = self._lines_taken
+        self.acknowledge(self._lines_taken)
+
     def refuse(self, reason: str) -> None:
         """Take no more. Lines that came whole before the fault still post."""
-        self._error, self._is_refused = reason, True
+        self.fault = reason
         del self._waiting[self._whole_bytes :]
         self._answer()
 
@@ -96,7 +101,7 @@ class Sender(asyncio.Protocol):
         self._changed(self)
 
     def data_received(self, data: bytes) -> None:
-        if self._is_refused:
+        if self.fault:
             return
         start = len(self._waiting)
         self._waiting += data
@@ -133,7 +138,7 @@ class Sender(asyncio.Protocol):
                 self._deadline.cancel()
             if greeting:
                 del self._waiting[: len(line) + 1]
-                self._wants_answers = bool(greeting.acknowledge)
+                self.wants_answers = bool(greeting.acknowledge)
         return self.is_admitted
 
     def eof_received(self) -> bool:
@@ -145,6 +150,8 @@ class Sender(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self.is_gone = True
+        if not self._has_ended:
+            self.fault = self.fault or "The connection broke."
         if self._deadline:
             self._deadline.cancel()
         self._changed(self)
@@ -159,17 +166,21 @@ class Sender(asyncio.Protocol):
     def _answer(self) -> None:
         if self._transport.is_closing():
             return
-        is_last = (self._has_ended or self._is_refused) and not self.has_lines
-        is_last &= self._lines_durable == self._lines_taken
-        is_due = (self._wants_answers or is_last) and self._lines_durable > self._lines_answered
-        if (is_due and (is_last or not self._is_clogged)) or (is_last and self._error):
-            error, self._lines_answered = self._error if is_last else None, self._lines_durable
-            self._transport.write(msgspec.json.encode(Answer(self._lines_durable, error)) + b"\n")
-        if is_last:
-            self._error = None
+        is_settled = not self.has_lines and self._lines_durable == self._lines_taken
+        has_news = self._lines_durable > self._lines_answered
+        if is_settled and (self._has_ended or self.fault) and not self._is_finished:
+            self._is_finished = True
+            if has_news or self.fault:
+                self._write(Answer(self._lines_durable, self.fault))
             self._give(_LINGER_SECONDS, self.abort)  # Closing on unread lines would reset the answer away.
-            if self._has_ended:
-                self._transport.close()
+        elif has_news and self.wants_answers and not self._is_clogged:
+            self._write(Answer(self._lines_durable))
+        if self._is_finished and self._has_ended:
+            self._transport.close()
+
+    def _write(self, answer: Answer) -> None:
+        self._lines_answered = answer.lines
+        self._transport.write(msgspec.json.encode(answer) + b"\n")
 
     def _give(self, seconds: float, then: Callable[[], None]) -> None:
         if self._deadline:

@@ -23,6 +23,7 @@ class TcpSource:
         self._senders: set[Sender] = set()
         self._ready: dict[Sender, None] = {}  # Those with lines, in the order of their turns.
         self._unfinished = set(self.inputs)  # The inputs that no sender has come to and left.
+        self._last_fault: str | None = None  # Of a sender that was admitted.
         self._changed = asyncio.Event()
 
     @property
@@ -45,6 +46,7 @@ class TcpSource:
             self._senders.discard(sender)
             if sender.is_admitted:
                 self._unfinished.discard(sender.port.inlet.element.name)
+                self._last_fault = sender.fault or self._last_fault
         elif sender not in self._senders:
             self._senders.add(sender)
             if len(self._senders) > SENDERS_MAX:
@@ -57,13 +59,17 @@ class TcpSource:
         """Nothing waits at a port. So a batch reads until each input has had a sender, and all have left."""
         while streams and (self._unfinished or self._senders or self._ready):
             if self._ready:
-                arrival = await self._take()
-                yield arrival
+                if (sender := next(iter(self._ready))).wants_answers:
+                    raise Halted(f"{sender.peer} asks for acknowledgements, and a batch has no log to give them by.")
+                yield await self._take()
+                sender.release()
                 continue
             try:
                 await asyncio.wait_for(self._wait(), None if self._senders else FIRST_SENDER_SECONDS_MAX)
             except TimeoutError:
                 raise Halted(f"Nobody sent to {min(self._unfinished)} within a minute.") from None
+        if streams and self._last_fault:
+            raise Halted(f"Not all of a sender's lines came. {self._last_fault}")
 
     async def follow(self) -> AsyncGenerator[Arrival, None]:
         while True:

@@ -36,15 +36,33 @@ def events(*numbers):
 
 
 async def waiting(source, progress, *, streams=True):
-    """Commit what waits."""
+    """Commit what waits, as the service does."""
     arrivals = []
+
+    def commit(arrival):
+        arrivals.append(arrival)
+        progress.update(arrival.progress)
+        if arrival.on_durable:
+            arrival.on_durable()
+
     async with connected(source, progress):
-        async for arrival in source.read_waiting(streams=streams):
-            arrivals.append(arrival)
-            progress |= arrival.progress
-            if arrival.on_durable:
-                arrival.on_durable()
+        async for arrival in source.read_waiting(streams=False):
+            commit(arrival)
+        following = source.follow()
+        while streams and await has_more(source._session):
+            commit(await anext(following))
     return arrivals
+
+
+async def has_more(session):
+    await session.catch_up()
+    return any(message.qos for message in session.inbox)
+
+
+async def batch(broker, inputs, **settings):
+    source = adapter("mqtt", url=broker.url, inputs=inputs, **settings).source
+    async with connected(source, {}):
+        return [arrival async for arrival in source.read_waiting(streams=True)]
 
 
 async def subscribed(broker, inputs=PAYMENTS):
@@ -76,10 +94,10 @@ async def test_only_what_is_committed_is_acknowledged_and_the_window_is_wide(bro
 async def test_a_backlog_larger_than_the_inbox_and_the_window_is_read_whole(broker, client, monkeypatch):
     monkeypatch.setattr(session, "INBOX_BYTES_MAX", 20 << 10)
     monkeypatch.setattr(session, "RECEIVE_WINDOW", 50)
-    source, progress = await subscribed(broker)
-    client.publish("open/payments/a", *events(*range(300)))
-    arrivals = await waiting(source, progress)
-    assert ids(arrivals) == list(range(300))
+    source, progress = await subscribed(broker, {"accounts": {"topic": "accounts"}})
+    client.publish("accounts", *events(*range(300)))
+    arrivals = await waiting(source, progress, streams=False)
+    assert ids(arrivals, "accounts") == list(range(300))
     assert max(len(each.events) for each in arrivals) <= 21
 
 
@@ -88,6 +106,25 @@ async def test_a_retained_message_is_taken_once(broker, client):
     client.publish("open/payments/a", *events(1), retain=True)
     source, progress = adapter("mqtt", url=broker.url, inputs=PAYMENTS).source, {}
     assert [ids(await waiting(source, progress)) for _ in range(2)] == [[1], []]
+    for _ in range(2):
+        new_log = adapter("mqtt", url=broker.url, inputs=PAYMENTS, client_id="named").source
+        assert ids(await waiting(new_log, {})) == [1]
+
+
+@in_uvloop
+async def test_a_batch_reads_all_that_waits_or_fails_and_leaves_it_there(broker, client, monkeypatch):
+    monkeypatch.setattr(session, "INBOX_BYTES_MAX", 20 << 10)
+    client.publish("accounts", *events(1), retain=True)
+    assert ids(await batch(broker, {"accounts": {"topic": "accounts"}}), "accounts") == [1]
+    with pytest.raises(Halted, match="client_id"):
+        await batch(broker, PAYMENTS)
+    assert ids(await batch(broker, PAYMENTS, client_id="named")) == []
+    client.publish("open/payments/a", *events(*range(100)))
+    for _ in range(2):
+        assert ids(await batch(broker, PAYMENTS, client_id="named")) == list(range(100))
+    monkeypatch.setattr(session, "RECEIVE_WINDOW", 50)
+    with pytest.raises(Halted, match="only the service"):
+        await batch(broker, PAYMENTS, client_id="named")
 
 
 @in_uvloop
@@ -130,12 +167,12 @@ async def test_a_lost_session_is_reported_once(broker):
 @in_uvloop
 async def test_what_the_broker_drops_is_warned_of(tmp_path, caplog):
     with MosquittoServer(tmp_path, "max_queued_messages 5", "sys_interval 1") as broker, broker.client() as client:
-        source, progress = await subscribed(broker)
+        source, progress = await subscribed(broker, {"accounts": {"topic": "open/payments/a"}})
         while not any(key.startswith("drops") for key in progress):
             await asyncio.sleep(0.1)
             await waiting(source, progress)
         client.publish("open/payments/a", *events(*range(8)))
-        assert ids(await waiting(source, progress)) == list(range(5))
+        assert ids(await waiting(source, progress), "accounts") == list(range(5))
         while "has dropped 3 messages" not in caplog.text:
             await asyncio.sleep(0.1)
             await waiting(source, progress)

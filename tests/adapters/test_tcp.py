@@ -146,11 +146,9 @@ async def test_a_batch_ends_when_its_sender_does():
     (port,) = free_ports(1)
     listener = adapter("tcp", inputs={"payments": {"port": port}}).source
     async with connected(listener, {}):
-        saying, taken = asyncio.create_task(say(port, b'{"id": 1}\n{"id": 2}')), []
-        async for arrival in listener.read_waiting(streams=True):
-            taken.append(arrival)
-            arrival.on_durable()
-        assert (ids(taken), await saying) == ([1, 2], [{"lines": 2}])
+        saying = asyncio.create_task(say(port, b'{"id": 1}\n{"id": 2}'))
+        taken = [arrival async for arrival in listener.read_waiting(streams=True)]
+        assert (ids(taken), await saying) == ([1, 2], [])
 
 
 @pytest.mark.parametrize(
