@@ -179,9 +179,9 @@ class Session:
 
     def _read(self) -> None:
         """aiomqtt reads one message for each turn of the loop, which would make as many arrivals."""
-        for _ in range(_PACKETS_A_TURN_MAX):
-            if self.is_full:
-                return
+        packets = 0
+        while not self.is_full:
+            packets += 1
             received = len(self.inbox)
             try:
                 if self._paho.loop_read() != MQTTErrorCode.MQTT_ERR_SUCCESS:
@@ -196,9 +196,9 @@ class Session:
                 self._changed.set()
                 self._loop.remove_reader(connection.fileno())
                 return
-            if len(self.inbox) == received and not getattr(connection, "pending", int)():
+            is_held_by_tls = getattr(connection, "pending", int)() > 0
+            if not is_held_by_tls and (len(self.inbox) == received or packets >= _PACKETS_A_TURN_MAX):
                 return
-        self._loop.call_soon(self._read)
 
     def _on_output(self, _: object, __: object, connection: Any) -> None:
         self._loop.add_writer(connection.fileno(), self._paho.loop_write)

@@ -82,6 +82,7 @@ class Courier:
         self._sinks = {sink.element.name: sink for sink in sinks}
         self._packers: dict[str, Packer] = {}
         self._counted: dict[str, int] = {}  # Each stream's records, up to the last that `send` was given.
+        self._unfinished: tuple[str, Parcel] | None = None
         self._log_id = ""
         self._places: Places
 
@@ -105,6 +106,8 @@ class Courier:
             mark.is_partial |= sink.has_lost_rows and sink.element.is_window
             self._places.save(name)
             self._counted[name], sink.has_lost_rows = mark.counted, False
+        if self._unfinished:  # It goes again just as it was, and the sink is not up until it has gone.
+            await self._hand_over(*self._unfinished)
         for name in self._sinks.keys() - self._packers.keys():
             self._packers[name] = await asyncio.to_thread(_packer, self._sinks[name])
         marks = self._places.marks
@@ -145,12 +148,16 @@ class Courier:
         sink, mark = self._sinks[output], self._places.marks[output]
         for encoded, keys in run.cut(sink.records_max):
             origin = f"{self._log_id}/{self._name}/{output}/{mark.delivered}/"
-            parcel = Parcel(encoded, origin, self._packers[output].is_json, keys, run.deletes)
-            await guarded(sink.title, sink.deliver(parcel))
-            if keys and sink.tells_only_news:
-                self._places.tell(output, keys, None if run.deletes else encoded.to_pylist())
-            mark.delivered += len(parcel)
-            self._places.save(output)
+            await self._hand_over(output, Parcel(encoded, origin, self._packers[output].is_json, keys, run.deletes))
+
+    async def _hand_over(self, output: str, parcel: Parcel) -> None:
+        sink, self._unfinished = self._sinks[output], (output, parcel)
+        await guarded(sink.title, sink.deliver(parcel))
+        if parcel.row_keys and sink.tells_only_news:
+            self._places.tell(output, parcel.row_keys, None if parcel.deletes else parcel.encoded.to_pylist())
+        self._places.marks[output].delivered += len(parcel)
+        self._places.save(output)
+        self._unfinished = None
 
     async def probe(self) -> None:
         for sink in self._sinks.values():

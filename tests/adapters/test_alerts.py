@@ -24,7 +24,9 @@ async def test_a_webhook_is_tried_again_with_its_key_and_follows_no_redirect(tmp
             with pytest.raises(Unavailable, match=words) as caught:
                 await send(sink, tmp_path, alerts(7, 8))
             assert "s3cret" not in str(caught.value)
-        await send(sink, tmp_path, alerts(7, 8))
+        async with connected(sink, tmp_path):
+            assert len(web.taken) == 4  # It is not up until it has delivered.
+            await sink.send("alerts", alerts(7, 8))
     paths, headers, bodies = zip(*web.taken, strict=True)
     assert set(paths) == {"/s3cret?k=v"}
     assert [(body["id"], body["_sequence"]) for body in bodies] == [(7, 1), (8, 2), (8, 2), (8, 2)]
