@@ -5,6 +5,7 @@ means the same in every format, and a bad record costs only itself.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol
 
 import pyarrow as pa
@@ -14,12 +15,14 @@ from postline.adapters.formats.encode import JsonEncoder, Rows
 from postline.adapters.formats.fields import RECORD_BYTES_MAX
 from postline.adapters.formats.json_records import JsonDecoder
 from postline.adapters.formats.lines import split_lines
-from postline.adapters.formats.settings import Reading, Writing
+from postline.adapters.formats.payloads import Unpacked
+from postline.adapters.formats.settings import DEFAULT_ENCODING, Reading, Writing
 from postline.views.plan.program import Element
 
 __all__ = ["RECORD_BYTES_MAX", "Decoder", "Encoder", "Reading", "Writing", "decoder", "encoder", "part", "split_lines"]
 
 _JSON = Reading()
+Partitions = Callable[[], tuple[Sequence[str], pa.Array]]
 
 
 class Decoder(Protocol):
@@ -38,20 +41,55 @@ class Encoder(Protocol):
 
 
 def decoder(element: Element, reading: Reading = _JSON) -> Decoder:
-    """The first one that a process makes compiles the code that all of them run."""
-    if reading.format == "msgpack":
-        from postline.adapters.formats.msgpack_records import MsgpackDecoder
+    """The first one that a process makes for a format compiles the code that all of them run."""
+    match reading.format:
+        case "msgpack":
+            from postline.adapters.formats.msgpack_records import MsgpackDecoder
 
-        return MsgpackDecoder(element, reading.columns)
-    return JsonDecoder(element, reading.columns)
+            return MsgpackDecoder(element, reading.columns)
+        case "avro":
+            from postline.adapters.formats.avro.reading import AvroDecoder
+
+            return AvroDecoder(element, reading)
+        case "protobuf":
+            from postline.adapters.formats.protobuf.reading import ProtobufDecoder
+
+            return ProtobufDecoder(element, reading)
+        case "debezium":
+            from postline.adapters.formats.debezium import DebeziumDecoder
+
+            return DebeziumDecoder(element, reading)
+        case "arrow":
+            from postline.adapters.formats.arrow_records import ArrowDecoder
+
+            return ArrowDecoder(element, reading.columns)
+        case "copybook" if reading.copybook:
+            from postline.adapters.formats.mainframe import MainframeDecoder
+
+            encoding = reading.encoding or DEFAULT_ENCODING
+            return MainframeDecoder(
+                element, reading.copybook, encoding, reading.columns, reading.framing, reading.floats
+            )
+        case "json":
+            return JsonDecoder(element, reading.columns)
+    raise ValueError(f"these settings for the format {reading.format} have not been checked")
 
 
 def encoder(element: Element, writing: Writing, subject: str) -> Encoder:
     """Of the visible columns. `subject` names their schema in a registry, as in "balances-value"."""
-    if writing.format == "msgpack":
-        from postline.adapters.formats.msgpack_records import MsgpackEncoder
+    match writing.format:
+        case "msgpack":
+            from postline.adapters.formats.msgpack_records import MsgpackEncoder
 
-        return MsgpackEncoder(element.visible_columns)
+            return MsgpackEncoder(element.visible_columns)
+        case "avro":
+            from postline.adapters.formats.avro.writing import AvroEncoder
+
+            return AvroEncoder(element, writing, subject)
+        case "protobuf":
+            from postline.adapters.formats.protobuf.writing import ProtobufEncoder
+
+            return ProtobufEncoder(element, writing, subject)
     return JsonEncoder(element.visible_columns)
 
 
@@ -59,20 +97,20 @@ def part(
     decoded: Decoded,
     messages: Messages,
     positions: Callable[[pa.Array], pa.Array],
-    partitions: Callable[[], tuple[Sequence[str], pa.Array]] | None = None,
+    partitions: Partitions | None = None,
 ) -> Part:
     """A Part from functions that go by message, though a message may have given no row or several."""
     origins = decoded.messages
     if origins is None:
         return Part(decoded, messages.take, positions, partitions)
 
-    def partitions_by_row() -> tuple[Sequence[str], pa.Array]:
-        names, indexes = partitions()  # type: ignore[misc]
+    def by_row(by_message: Partitions) -> tuple[Sequence[str], pa.Array]:
+        names, indexes = by_message()
         return names, indexes.take(origins)
 
     return Part(
         decoded,
-        lambda rows: messages.take(origins.take(rows)),
+        decoded.originals if isinstance(decoded, Unpacked) else lambda rows: messages.take(origins.take(rows)),
         lambda rows: positions(origins.take(rows)),
-        partitions and partitions_by_row,
+        partial(by_row, partitions) if partitions else None,
     )

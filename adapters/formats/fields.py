@@ -122,6 +122,9 @@ class Fields:
     def of_slot(self, slot: int) -> pa.Buffer:
         return self.words.slice(8 * slot * self.rows, 8 * self.rows)
 
+    def copy(self, source: int, target: int) -> None:
+        self._words[target * self.rows :][: self.rows] = self._words[source * self.rows :][: self.rows]
+
     def text(self, slot: int, row: int) -> bytes:
         start, length = field_extent(self._words[slot * self.rows + row])
         if self.data is not None and start < self._data_bytes:

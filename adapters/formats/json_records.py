@@ -59,6 +59,13 @@ class JsonDecoder:
     def decode(self, messages: Messages) -> Decoded:
         return self.converter.convert(self.find_fields(messages))
 
+    def decode_rewritten(self, texts: Messages, refusals: Mapping[int, Refusal]) -> Decoded:
+        """Of another format's records, as JSON. Each that is already refused is an empty object."""
+        fields = self.find_fields(texts)
+        for row, refusal in refusals.items():
+            fields.refuse(row, refusal)
+        return self.converter.convert(fields)
+
     def find_fields(self, messages: Messages) -> Fields:
         rows, data = len(messages), messages.data
         fields = Fields(self._names, rows, data, self._lists, self._spare_slots)
@@ -75,7 +82,7 @@ class JsonDecoder:
             unescaped = pa.allocate_buffer(fields.text_bytes)
             fields.rewritten += memoryview(unescaped)[: UNESCAPE(fields.words, data, unescaped)]
         for source, target in self._copies:
-            memoryview(fields.of_slot(target))[:] = memoryview(fields.of_slot(source))
+            fields.copy(source, target)
         fields.text_bytes *= 1 + len(self._copies)
         if declined:
             for row, record in zip(declined, apart(messages, declined), strict=True):

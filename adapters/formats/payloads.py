@@ -6,10 +6,17 @@ from itertools import accumulate
 
 import pyarrow as pa
 
-from postline.adapters.arrivals import Messages
+from postline.adapters.arrivals import Decoded, Messages
 from postline.views.staging import Arguments, Int, Kernel, Span, Var, count, when
 
 _USUAL_MESSAGE_BYTES_MIN = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unpacked(Decoded):
+    """Of messages that hold whole tables, so that a record's original is its own row, and not all of its message."""
+
+    originals: Callable[[pa.Array], pa.Array]
 
 
 def joined(records: Sequence[bytes]) -> Messages:

@@ -216,19 +216,28 @@ class Transcoder:
         rows, plan = arguments.integer(), arguments.span()
         data, starts, ends, out, offsets, notes, faults = (arguments.span() for _ in range(7))
         line, gaps, faulted = Line(out, out), _Gaps(notes), Var(Int.of(0))
+        is_run = ends.length == 0
         offsets.set(0, Int.of(0))
         with count(rows) as row:
             first, counts = line.at.value, gaps.counts
             with block() as done:
                 with block() as faulty:
-                    record = Transcript(data, starts.get(row), ends.get(row), out, line, gaps, faulty)
+                    end = Var(data.length.min(starts.get(row) + RECORD_BYTES_MAX))
+                    with when(~is_run, likely=True):
+                        end.value = ends.get(row)
+                    record = Transcript(data, starts.get(row), end.value, out, line, gaps, faulty)
                     record.room()
                     record.refuse(record.end - record.start > RECORD_BYTES_MAX, Fault.TOO_LONG)
                     self._transcribe(record, plan)
+                    with when(is_run, likely=False):
+                        starts.set(row + 1, record.at.value)
+                        done.leave()
                     record.refuse(record.at.value != record.end, Fault.TRAILING)
                     done.leave()
                 for index, number in enumerate((row, record.fault.value, record.detail.value)):
                     faults.item(faulted.value, _FAULTED.size).set(index, number)
+                with when(is_run):
+                    give(1)
                 line.at.value, faulted.value = first, faulted.value + 1
                 gaps.rewind(counts)
                 line.literal(b"{}")
@@ -237,13 +246,24 @@ class Transcoder:
 
     def __call__(self, messages: Messages, plan: pa.Buffer | None = None) -> tuple[Messages, Faults]:
         """The JSON, in which a record with a fault is an empty object."""
-        rows = len(messages)
-        size = 4096 + 128 * rows + 4 * min(messages.data.size, 1024 * rows)
+        return self._call(len(messages), plan, messages.data, *bounds(messages))
+
+    def cut(self, data: pa.Buffer, rows: int, plan: pa.Buffer) -> pa.Array | None:
+        """The offsets of so many records that lie end to end, or None unless they are whole and fill the data."""
+        starts = pa.py_buffer(bytearray(8 * (rows + 1)))
+        offsets = pa.Array.from_buffers(pa.int64(), rows + 1, [None, starts])
+        return None if self._call(rows, plan, data, starts, None)[1] or offsets[-1].as_py() != data.size else offsets
+
+    def _call(
+        self, rows: int, plan: pa.Buffer | None, data: pa.Buffer, starts: pa.Buffer, ends: pa.Buffer | None
+    ) -> tuple[Messages, Faults]:
+        """With no ends, each record starts where the last one stopped, and a fault ends the run."""
+        size = 4096 + 128 * rows + 4 * min(data.size, 1024 * rows)
         offsets, faults = pa.allocate_buffer(8 * (rows + 1)), pa.allocate_buffer(_FAULTED.size * rows)
         while True:
             capacity = size // _GAP_BYTES + 1
             out, gaps = pa.allocate_buffer(size), pa.allocate_buffer(32 * (capacity + 1))
-            faulted = self.kernel(rows, plan, messages.data, *bounds(messages), out, offsets, gaps, faults)
+            faulted = self.kernel(rows, plan, data, starts, ends, out, offsets, gaps, faults)
             if faulted != _OUT_OF_ROOM:
                 break
             size *= 4
@@ -252,6 +272,6 @@ class Transcoder:
                 places, kind = gaps.slice(32 + 16 * capacity * width), pa.float32() if width else pa.float64()
                 texts = pa.Array.from_buffers(kind, floats, [None, places.slice(8 * capacity)]).cast(pa.string())
                 _FILL_GAPS(floats, pack_arrays([texts]), places, out)
-        starts, ends = (pa.Array.from_buffers(pa.int64(), rows, [None, offsets], offset=n) for n in (0, 1))
+        places = (pa.Array.from_buffers(pa.int64(), rows, [None, offsets], offset=n) for n in (0, 1))
         found = list(_FAULTED.iter_unpack(faults.slice(0, _FAULTED.size * faulted))) if faulted else []
-        return Messages(out, starts, ends), found
+        return Messages(out, *places), found

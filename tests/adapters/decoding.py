@@ -1,5 +1,6 @@
 """What the tests of the decoders share: inputs to decode for, and a slow model of the conversion."""
 
+import random
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import Context, Decimal
@@ -7,6 +8,7 @@ from fractions import Fraction
 from itertools import accumulate
 
 import pyarrow as pa
+from hypothesis import strategies as st
 
 from postline.adapters.arrivals import Messages
 from postline.adapters.formats import Reading, decoder
@@ -25,6 +27,26 @@ _TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["
 
 def declared(sql):
     return compile_program({"views.sql": sql}).inputs[0]
+
+
+EVERY_KIND = declared(
+    "CREATE STREAM k (id BIGINT NOT NULL, amount DECIMAL(18, 2), wide DECIMAL(38, 20), note TEXT, at TIMESTAMP, "
+    "day DATE, ok BOOLEAN, x DOUBLE)"
+)
+_VALUES = {
+    "amount": st.integers(1 - 10**18, 10**18 - 1).map(lambda n: Decimal(f"{n}e-2")),
+    "wide": st.integers(1 - 10**38, 10**38 - 1).map(lambda n: Decimal(f"{n}e-20")),
+    "note": st.text(),
+    "at": st.datetimes(timezones=st.just(UTC)),
+    "day": st.dates(),
+    "ok": st.booleans(),
+    "x": st.floats(allow_nan=False, allow_infinity=False),
+}
+EVERY_KIND_ROWS = st.lists(
+    st.fixed_dictionaries({"id": st.integers(-(2**63), 2**63 - 1)} | {n: v | st.none() for n, v in _VALUES.items()}),
+    min_size=1,
+    max_size=4,
+)
 
 
 def messages_of(records):
@@ -77,3 +99,18 @@ def _instant_of(kind, text):
         return local.astimezone(UTC) if local.tzinfo else local.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         return BAD
+
+
+def reasons(decoded):
+    return decoded.refusals["reason"].to_pylist()
+
+
+def damaged(records, count):
+    """Copies of these records, each with a few bytes changed, added or removed."""
+    rng = random.Random(count)
+    for _ in range(count):
+        record = bytearray(rng.choice(records))
+        for _ in range(rng.randint(1, 3)):
+            at = rng.randrange(len(record) + 1)
+            record[at : at + rng.choice([0, 1, 1, 1, 3, 999])] = rng.choice([b"", b"\0", b"\xff" * 9, rng.randbytes(1)])
+        yield bytes(record)

@@ -1,0 +1,1 @@
+"""Avro: one datum a message, after a registry's header or else bare."""
