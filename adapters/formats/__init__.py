@@ -108,9 +108,10 @@ def part(
         names, indexes = by_message()
         return names, indexes.take(origins)
 
+    originals = decoded.originals if isinstance(decoded, Unpacked) and decoded.rows == len(origins) else None
     return Part(
         decoded,
-        decoded.originals if isinstance(decoded, Unpacked) else lambda rows: messages.take(origins.take(rows)),
+        originals or (lambda rows: messages.take(origins.take(rows))),
         lambda rows: positions(origins.take(rows)),
         partial(by_row, partitions) if partitions else None,
     )

@@ -7,12 +7,12 @@ Parquet, so that only the rows that do not fit are refused.
 import struct
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from io import BufferedReader
 from itertools import accumulate
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,25 +23,16 @@ from postline.adapters.formats.cells import Headings
 from postline.adapters.formats.csv_header import renamed
 from postline.adapters.formats.fields import RECORD_BYTES_MAX, Refusal
 from postline.adapters.formats.json_records import JsonDecoder
-from postline.adapters.formats.parquet_records import _as_json, _as_text, _flat, _originals
+from postline.adapters.formats.parquet_records import _as_json, _as_text, _fitted, _flat
 from postline.adapters.formats.payloads import Unpacked, joined, uncut
 from postline.views.events import Code, record_schema
 from postline.views.plan.program import Element
-from postline.views.plan.types import DAY_MAX, DAY_MIN, MICROS_PER_DAY, Column, Kind
+from postline.views.plan.types import Kind
 
 _FILE_MARK = b"ARROW1\0\0"
 _UNPACKED_BYTES_MAX = 256 << 20
 _CHUNK_ROWS = 1 << 16
 _NO_REFUSALS = REFUSALS.empty_table()
-_FAMILIES = {
-    Kind.BOOLEAN: (pa.types.is_boolean,),
-    Kind.INTEGER: (pa.types.is_integer, pa.types.is_decimal),
-    Kind.DECIMAL: (pa.types.is_decimal,),
-    Kind.DOUBLE: (pa.types.is_float64,),
-    Kind.TEXT: (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view),
-    Kind.DATE: (pa.types.is_date32,),
-    Kind.TIMESTAMP: (pa.types.is_timestamp,),
-}
 
 
 @dataclass(frozen=True)
@@ -122,6 +113,7 @@ class ArrowDecoder:
             sum(decoded.ignored_fields for _, _, decoded in lots),
             pa.concat_arrays([pa.repeat(pa.scalar(n, pa.int64()), len(each.records)) for n, _, each in lots]),
             originals=originals,
+            rows=firsts[-1],
         )
 
     def _unpack(self, data: pa.Buffer) -> list[tuple[_Rows, Decoded]]:
@@ -162,12 +154,13 @@ class ArrowDecoder:
 
     def originals(self, table: _Rows, rows: pa.Array) -> pa.Array:
         texts = self._texts({slot: _take(values, rows) for slot, values in table.values.items()})
-        return _originals({self._schema.names[slot]: each for slot, each in texts.items()}, pa.arange(0, len(rows)))
+        records = pa.table({self._schema.names[slot]: each for slot, each in texts.items()}).to_pylist()
+        return pa.array(list(map(msgspec.json.encode, records)), pa.binary())
 
     def _convert(self, rows: _Rows) -> Decoded:
         columns = self._element.columns
         is_plain = len(columns) not in rows.values and _is_small(rows.values)  # An `_op` changes what a NULL means.
-        typed = {n: _fitted(columns[n], values) for n, values in rows.values.items() if is_plain}
+        typed = {n: _fitted(columns[n].type, values) for n, values in rows.values.items() if is_plain}
         if others := {slot: values for slot, values in rows.values.items() if typed.get(slot) is None}:
             decoded = self._json.converter.convert(rows.headings.fields(self._texts(others), {}))
             arrays, refusals = decoded.records.columns, decoded.refusals
@@ -200,23 +193,3 @@ def _take(values: pa.Array, rows: pa.Array) -> pa.Array:
 
 def _zeros(kind: pa.DataType, count: int) -> pa.Array:
     return pa.Array.from_buffers(kind, count, [None, pa.py_buffer(bytes(kind.byte_width * count))])
-
-
-def _fitted(column: Column, values: pa.Array) -> pa.Array | None:
-    """In the declared type, if each value is of its kind and fits exactly."""
-    kind, declared = column.type.kind, column.type.arrow
-    if not any(is_of_kind(values.type) for is_of_kind in _FAMILIES.get(kind, ())):
-        return None
-    if values.type != declared:
-        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            wide = values.cast(pa.decimal256(76, column.type.scale)) if pa.types.is_decimal(values.type) else values
-            values = wide.cast(declared)
-        if values.type != declared:
-            return None
-    if kind is Kind.DOUBLE:
-        return None if pc.is_finite(values).false_count else values
-    if kind in (Kind.DATE, Kind.TIMESTAMP):
-        unit, extremes = 1 if kind is Kind.DATE else MICROS_PER_DAY, pc.min_max(values)
-        days = [each.value // unit for each in extremes.values() if each.is_valid]
-        return values if all(DAY_MIN <= day <= DAY_MAX for day in days) else None
-    return values

@@ -17,6 +17,7 @@ class Unpacked(Decoded):
     """Of messages that hold whole tables, so that a record's original is its own row, and not all of its message."""
 
     originals: Callable[[pa.Array], pa.Array]
+    rows: int  # That `originals` counts by. It is no use once an adapter has put others among them.
 
 
 def joined(records: Sequence[bytes]) -> Messages:

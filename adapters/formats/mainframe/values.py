@@ -1,6 +1,5 @@
 """Staged readers of one field. Each writes the value as the text that the conversion to declared types takes."""
 
-
 from postline.adapters.formats.mainframe.characters import LENGTH_SHIFT, PADDING_BIT
 from postline.adapters.formats.mainframe.numbers import give_wrong, read_exact, read_float
 from postline.adapters.formats.mainframe.pictures import NUMBER_BYTES_MAX

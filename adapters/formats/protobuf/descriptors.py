@@ -95,7 +95,7 @@ def _protoc(text: str, known: bytes, folder: Path | None) -> bytes:
         raise Unavailable(f"protoc could not be run: {error}.") from None
     if done.returncode < 0:
         raise Unavailable(f"protoc was stopped by signal {-done.returncode}.")
-    faults = (line for line in done.stderr.decode(errors="replace").splitlines() if "warning:" not in line)
+    faults = re.findall(r"^\S+: (?!warning|All log).*", done.stderr.decode(errors="replace"), re.MULTILINE)
     raise SchemaError(" ".join(faults).replace(f"{_MAIN}:", "line ")[:500].rstrip("."))
 
 
