@@ -4,24 +4,21 @@ Posting an arrival gives an Entry, which holds all that is needed to post it aga
 I/O, read no clock, and may be called by one thread at a time.
 """
 
-from __future__ import annotations
-
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from postline.adapters.arrivals import Arrival
 from postline.adapters.rejects import REJECTS
 from postline.daemon.register import EVIDENCE, Register
+from postline.daemon.spills import Spills
+from postline.views.engine import Engine
 from postline.views.events import ANSWERS, Events, Outcome, Posting, Time
 from postline.views.plan.program import Program
 from postline.views.plan.types import TIMESTAMP
-
-if TYPE_CHECKING:
-    from postline.views.engine import Engine
+from postline.views.runtime.transfer import Copy
 
 _NO_ANSWERS = ANSWERS.empty_table()
 _NO_EVIDENCE = EVIDENCE.empty_table()
@@ -43,6 +40,7 @@ class Entry:
     evidence: pa.Table = field(default_factory=lambda: _NO_EVIDENCE)  # Of the events that were filed.
     ignored_fields: Mapping[str, int] = field(default_factory=dict)
     rejects: pa.Table | None = None  # Those that it added to `Books.rejects`. A replay does not need them.
+    spilled: Sequence[str] = ()  # The streams whose ids left the engine just before it.
 
     @property
     def streams(self) -> Mapping[str, pa.Table]:
@@ -65,6 +63,7 @@ class Books:
         self.engine = engine
         self._names = [element.name for element in program.inputs]
         self._register = Register(self._names)
+        self.spills = Spills(engine)
         self._now_us = 0
         self.outcomes: dict[str, Counter[Outcome]] = {name: Counter() for name in self._names}
         self.retries: dict[str, Counter[Outcome]] = {name: Counter() for name in self._names}
@@ -73,10 +72,13 @@ class Books:
     def post(self, arrival: Arrival, time: Time) -> Entry:
         """A `time.now` that is earlier than the last is taken to equal it."""
         self._now_us = now_us = max(self._now_us, time.now)
-        events = replace(arrival.events, time=time if time.now == now_us else replace(time, now=now_us))
+        self.spills.spill(spilled := self.spills.due())
+        records, time = arrival.events.records, time if time.now == now_us else replace(time, now=now_us)
+        events = Events(records, arrival.order, time, self.spills.recall(records))
         posting = self.engine.post(events)
         ignored = {name: part.decoded.ignored_fields for name, part in arrival.parts.items()}
-        entry = Entry(events, posting, self._refusals(arrival, posting.first_event), ignored_fields=ignored)
+        refusals = self._refusals(arrival, posting.first_event)
+        entry = Entry(events, posting, refusals, ignored_fields=ignored, spilled=spilled)
         answers, rejects = entry.answers, []
         if self._count(entry, answers):
             entry = replace(entry, evidence=self._evidence(arrival, answers, now_us))
@@ -88,6 +90,7 @@ class Books:
 
     def replay(self, entry: Entry) -> None:
         """Post a logged entry again. Its streams and deletions are not read."""
+        self.spills.spill(entry.spilled)
         logged, again = entry.posting, self.engine.post(entry.events)
         if again.first_event != logged.first_event or not _same_postings(again, logged):
             raise Diverged(
@@ -124,17 +127,21 @@ class Books:
         return {name: (count, self._register.filed_at_us(oldest)) for name, (count, oldest) in summary.items()}
 
     def snapshot(self) -> dict[str, pa.Table]:
+        return {name: copy.rest() for name, copy in self.copy_state().items()}
+
+    def copy_state(self) -> dict[str, Copy]:
         counts = {
             "outcomes": [[self.outcomes[name][outcome] for outcome in Outcome] for name in self._names],
             "retries": [[self.retries[name][outcome] for outcome in Outcome] for name in self._names],
             "ignored_fields": [self.ignored_fields[name] for name in self._names],
         }
-        return {
+        tables = {
             "counts": pa.table(counts),
             "time": pa.table({"now_us": [self._now_us]}),
-            **{f"engine/{name}": table for name, table in self.engine.snapshot().items()},
             **{f"register/{name}": table for name, table in self._register.snapshot().items()},
         }
+        copies = {f"engine/{name}": copy for name, copy in self.engine.copy_state().items()}
+        return {name: Copy.of(table) for name, table in tables.items()} | copies
 
     def restore(self, tables: Mapping[str, pa.Table]) -> None:
         self.engine.restore(_under("engine/", tables))

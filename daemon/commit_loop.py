@@ -19,6 +19,7 @@ from postline.daemon.commits import Commit, Log, Progress, merge_progress, size_
 from postline.daemon.errors import UserError
 from postline.daemon.histogram import Histogram
 from postline.daemon.surroundings import Clock, Executors, Signal, run_on
+from postline.views.engine import Engine
 from postline.views.events import Time
 
 T = TypeVar("T")
@@ -90,6 +91,7 @@ class CommitLoop:
         self.written_entries = 0
         self.latency = Histogram()
         self.changed = Signal()
+        self.copying = asyncio.Lock()
         self._queued: list[_Submission] = []
         self._queued_bytes = 0
         self._unwritten: list[_Passed] = []
@@ -101,6 +103,11 @@ class CommitLoop:
         self._passed = commit
         self._progress: dict[str, dict[str, int]] = {}
         merge_progress(self._progress, progress)
+
+    @property
+    def engine(self) -> Engine:
+        """Only for what it lets any thread do."""
+        return self._books.engine
 
     async def run(self) -> None:
         """Commit until cancelled. A failure is final, because the books are then ahead of the log."""

@@ -18,6 +18,7 @@ from postline.daemon.books import Books
 from postline.daemon.commit_loop import CommitLoop, Durable
 from postline.daemon.commits import size_of
 from postline.daemon.connection import Connection, State
+from postline.daemon.copying import read_windows
 from postline.daemon.histogram import Histogram
 from postline.daemon.outbox import Outbox
 from postline.daemon.register import as_text
@@ -180,7 +181,8 @@ class Delivery:
         """A durable commit, and the rows that each window lacks as of it."""
         if not self._windows:
             return self._loop.durable, {}
-        commit, (rows, empty_keyless) = await self._loop.read(self._read_rows)
+        commit, whole, (rows, empty_keyless) = await read_windows(self._loop, [*self._refills], self._read_changes)
+        rows |= whole
         # When the one row of a window with no key goes, there is no key to delete. So it is refilled with nothing.
         self._refills |= empty_keyless - self._empty_keyless
         self._empty_keyless = empty_keyless
@@ -190,10 +192,11 @@ class Delivery:
                 del rows[window]  # They changed only in the replay of a recovery.
         return commit, rows
 
-    def _read_rows(self, books: Books) -> tuple[dict[str, pa.Table], set[str]]:
+    def _read_changes(self, books: Books) -> tuple[dict[str, pa.Table], set[str]]:
         engine = books.engine
+        for window in self._refills:
+            engine.forget_changes(self.name, window)
         rows = {window: engine.changed_rows(self.name, window) for window in self._windows}
-        rows |= {window: engine.rows(window) for window in self._refills}
         return rows, {each for each in self._keyless if not rows[each].num_rows and not engine.rows(each).num_rows}
 
     async def _send_step(self, last: int) -> None:

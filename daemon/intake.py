@@ -19,6 +19,7 @@ from postline.daemon.bounds import Awaited
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.commits import Progress
 from postline.daemon.connection import Connection
+from postline.daemon.copying import nothing, read_window
 from postline.daemon.surroundings import Signal
 from postline.views.plan.program import Program
 
@@ -116,9 +117,7 @@ class _Holdings:
 
     async def rows(self, window: str, keys: pa.RecordBatch | None = None) -> pa.Table:
         await self._settle()
-        if keys is None:
-            return (await self._loop.read(lambda books: books.engine.rows(window)))[1]
-        return (await self._loop.read(lambda books: books.engine.find(window, keys)))[1]
+        return (await read_window(self._loop, window, keys, nothing))[1]
 
     async def missing_keys(self, window: str) -> pa.Table:
         await self._settle()

@@ -3,7 +3,7 @@
 The latest records of each LOCAL stream are taken out of a posting before it is logged, and kept in memory.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import pyarrow as pa
@@ -12,15 +12,16 @@ from postline.adapters.arrivals import Arrival
 from postline.daemon.books import Books, Entry
 from postline.views.engine import Engine
 from postline.views.events import Time
-from postline.views.locals import can_show, window_reader, with_local_streams
+from postline.views.locals import can_show, window_reader
 from postline.views.plan.program import Element, Program
 
 RECORDS_KEPT = 1_000
 
 
 class LocalBooks(Books):
-    def __init__(self, program: Program, watches: Sequence[tuple[str, str]]) -> None:
-        super().__init__(program, Engine(with_local_streams(program), watches=watches))
+    def __init__(self, program: Program, engine: Engine) -> None:
+        """The engine runs the program `with_local_streams`."""
+        super().__init__(program, engine)
         self._latest = {
             element.name: pa.schema([column.arrow for column in element.columns]).empty_table()
             for element in program.elements

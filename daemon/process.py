@@ -14,6 +14,7 @@ from postline.daemon.configuration import Configuration
 from postline.daemon.http.api import Api
 from postline.daemon.http.server import Listener, listening
 from postline.daemon.service import Service, new_books
+from postline.daemon.storage.disk_memory import DiskMemory
 from postline.daemon.storage.folder import open_folder
 from postline.daemon.storage.recovery import recover
 from postline.daemon.surroundings import Clock, Executors, run_on
@@ -38,7 +39,8 @@ async def serve(
         api = Api(program, executors.background, configuration.show_local)
         proof_route = stack.enter_context(listener.gate.own_token(data))
         url = await stack.enter_async_context(listening([*api.routes(), proof_route], listener))
-        books = await run_on(executors.engine, partial(new_books, program, adapters, configuration.show_local))
+        compile_books = partial(new_books, program, adapters, configuration.show_local, DiskMemory(data))
+        books = await run_on(executors.engine, compile_books)
         recovery = await run_on(executors.engine, partial(recover, folder, books, stop.is_set))
         if recovery is None or stop.is_set():
             return

@@ -12,6 +12,7 @@ from postline.daemon.connection import State
 from postline.daemon.delivery import Delivery
 from postline.daemon.intake import Intake
 from postline.daemon.local_books import LocalBooks
+from postline.daemon.shelver import Shelver
 from postline.daemon.snapshotting import Snapshotter
 from postline.daemon.storage.folder import DataFolder
 from postline.daemon.storage.recovery import Recovery
@@ -19,14 +20,18 @@ from postline.daemon.subscriptions import Subscriptions, watches_of
 from postline.daemon.surroundings import Clock, Executors
 from postline.daemon.timekeeping import Timekeeper
 from postline.views.engine import Engine
+from postline.views.locals import with_local_streams
 from postline.views.plan.program import Program
+from postline.views.runtime.buffer import Memory
 
 FLUSH_SECONDS_MAX = 5.0
 _CLOSE_SECONDS_MAX = 1.0
 _logger = logging.getLogger(__name__)
 
 
-def new_books(program: Program, adapters: Mapping[str, Adapter], show_local: bool = False) -> Books:
+def new_books(
+    program: Program, adapters: Mapping[str, Adapter], show_local: bool = False, cold_memory: Memory | None = None
+) -> Books:
     """Compile an engine that watches the windows of each sink, and all of them for subscribers."""
     watches = watches_of(program) + [
         (name, output)
@@ -34,7 +39,8 @@ def new_books(program: Program, adapters: Mapping[str, Adapter], show_local: boo
         for output in (adapter.sink.outputs if adapter.sink else ())
         if program[output].is_window
     ]
-    return LocalBooks(program, watches) if show_local else Books(program, Engine(program, watches=watches))
+    engine = Engine(with_local_streams(program) if show_local else program, watches=watches, cold_memory=cold_memory)
+    return (LocalBooks if show_local else Books)(program, engine)
 
 
 class Service:
@@ -61,7 +67,8 @@ class Service:
         ]
         self.subscriptions = Subscriptions(self.loop, recovery.snapshot_commit)
         self.loop.followers += [*self.deliveries, self.subscriptions]
-        self.snapshotter = Snapshotter(self.loop, folder.snapshots, recovery, self.deliveries)
+        self.shelver = Shelver(books.spills, self.loop)
+        self.snapshotter = Snapshotter(self.loop, folder.snapshots, recovery, self.deliveries, self.shelver)
         self.is_stopping = False
 
     def obstacles(self) -> list[str]:
@@ -75,6 +82,7 @@ class Service:
         try:
             async with asyncio.TaskGroup() as tasks:
                 committing = tasks.create_task(self.loop.run())
+                shelving = tasks.create_task(self.shelver.run())
                 snapshotting = tasks.create_task(self.snapshotter.run())
                 delivering = [tasks.create_task(delivery.run()) for delivery in self.deliveries]
                 feeding = [tasks.create_task(feed.run()) for feed in self.intake.feeds]
@@ -89,6 +97,7 @@ class Service:
                 self.snapshotter.finish()
                 await _end(delivering)
                 await snapshotting
+                shelving.cancel()
                 committing.cancel()
         except BaseExceptionGroup as failures:
             raise _first(failures) from None

@@ -2,16 +2,21 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
+import pyarrow as pa
+
 from postline.daemon.commit_loop import CommitLoop
+from postline.daemon.copying import copying
 from postline.daemon.delivery import Delivery
+from postline.daemon.shelver import Shelver
 from postline.daemon.storage.recovery import Recovery
 from postline.daemon.storage.snapshots import Snapshot, Snapshots
 from postline.daemon.surroundings import run_on
+from postline.views.runtime.transfer import Copy
 
-LOG_TO_STATE = 6
+LOG_TO_STATE = 3
 LOG_BYTES_MIN = 512 << 20
 BACKLOG_PATIENCE = 4  # While the sources are far behind, catching up matters more than a quick start.
 _BYTES_PER_ENTRY = 16 << 10  # A small entry takes longer to replay than its bytes suggest.
@@ -19,10 +24,12 @@ _logger = logging.getLogger(__name__)
 
 
 class Snapshotter:
-    def __init__(self, loop: CommitLoop, store: Snapshots, recovery: Recovery, deliveries: Sequence[Delivery]) -> None:
+    def __init__(
+        self, loop: CommitLoop, store: Snapshots, recovery: Recovery, deliveries: Sequence[Delivery], shelver: Shelver
+    ) -> None:
         self.commit = recovery.snapshot_commit
         self.failures = 0
-        self._loop, self._store, self._deliveries = loop, store, deliveries
+        self._loop, self._store, self._deliveries, self._shelver = loop, store, deliveries, shelver
         self._state_bytes = recovery.snapshot_bytes
         self._weight_before = -_weight(recovery.replayed_bytes, recovery.replayed_entries)
         self._is_finishing = False
@@ -49,22 +56,32 @@ class Snapshotter:
     def _is_due(self) -> bool:
         since = _weight(self._loop.written_bytes, self._loop.written_entries) - self._weight_before
         patience = BACKLOG_PATIENCE if self._loop.has_backlog else 1
-        return since >= patience * max(LOG_BYTES_MIN, LOG_TO_STATE * self._state_bytes)
+        return since >= max(patience * LOG_BYTES_MIN, LOG_TO_STATE * self._state_bytes)
 
     async def _take(self) -> OSError | None:
-        commit, (progress, tables) = await self._loop.read(lambda books: (self._loop.progress(), books.snapshot()))
-        self._weight_before = _weight(self._loop.written_bytes, self._loop.written_entries)
-        for delivery in self._deliveries:
-            delivery.advance_places(commit)
-        write = partial(self._store.write, Snapshot(commit, progress, tables))
-        try:
-            self._state_bytes = await run_on(self._loop.executors.background, write)
-        except OSError as error:
-            self.failures += 1
-            _logger.error("A snapshot failed, which loses nothing but makes the next start slower: %s", error)
-            return error
+        loop = self._loop
+        await run_on(loop.executors.background, partial(loop.engine.compile_copy, None))
+        async with copying(loop, lambda books: (books.copy_state(), (loop.progress(), books.spills.counts()))) as begun:
+            commit, copies, (progress, spills) = begun
+            self._weight_before = _weight(loop.written_bytes, loop.written_entries)
+            for delivery in self._deliveries:
+                delivery.advance_places(commit)
+            write = partial(self._store.write, Snapshot(commit, progress, spills, self._slices(copies)))
+            try:
+                await self._shelver.flush()
+                self._state_bytes = await run_on(loop.executors.background, write)
+            except OSError as error:
+                self.failures += 1
+                _logger.error("A snapshot failed, which loses nothing but makes the next start slower: %s", error)
+                return error
         self.commit = commit
         return None
+
+    def _slices(self, copies: Mapping[str, Copy]) -> Iterator[tuple[str, pa.Table]]:
+        """Each is written before the next is taken, so a snapshot needs little memory."""
+        for name, copy in copies.items():
+            while (rows := self._loop.executors.engine.submit(copy.next).result()) is not None:
+                yield name, rows
 
 
 def _weight(log_bytes: int, entries: int) -> int:

@@ -159,10 +159,15 @@ class Engine:
         """As `rows`, in slices. Of a large window only one copy, or one snapshot, can be under way."""
         return self._readers[window].slices()
 
+    def is_large(self, window: str) -> bool:
+        """Whether a copy has several slices. Any thread may ask."""
+        return self._readers[window].is_large
+
     def compile_copy(self, window: str | None) -> None:
         """Any thread may call this, to spare the engine's own a pause. With no window, it is for a snapshot."""
         for copier in [self._readers[window]] if window else self._savers.values():
-            copier.every_kernel.compile()
+            if window or not copier.is_empty:
+                copier.every_kernel.compile()
 
     def find(self, window: str, keys: pa.RecordBatch) -> pa.Table:
         """The rows that have these whole keys, which are in the window's key columns."""
@@ -171,6 +176,11 @@ class Engine:
     def changed_rows(self, watcher: str, window: str) -> pa.Table:
         """The present rows that have changed since this watcher last asked, or since a restore, each once."""
         return self._readers[window].marked(self._marks[watcher, window])
+
+    def forget_changes(self, watcher: str, window: str) -> None:
+        """As `changed_rows`, for a watcher that takes every row instead."""
+        marks = self._marks[watcher, window]
+        marks.replace(marks.capacity.held)
 
     def parked(self) -> pa.Table:
         """The event, input and reason of each event that is still parked, in order of arrival."""

@@ -15,10 +15,11 @@ from postline.adapters.formats import encode
 from postline.daemon import metrics
 from postline.daemon.books import Books
 from postline.daemon.commit_loop import Stopping
+from postline.daemon.copying import nothing, read_window
 from postline.daemon.http import admin, changes
 from postline.daemon.http.access import Right, Route
 from postline.daemon.http.address import BODY_BYTES_MAX
-from postline.daemon.http.filters import Filter, apply_filter, parse_filter, reader_of
+from postline.daemon.http.filters import Filter, apply_filter, only_key, parse_filter
 from postline.daemon.http.posts import read_post
 from postline.daemon.http.replies import Refusal, json_response, types_of
 from postline.daemon.http.server import RIGHTS
@@ -97,7 +98,7 @@ class Api:
         wanted = await self._filter(window.visible_columns, request.query.items())
         if window.access is Access.LOCAL:
             return await self._local(request, window, wanted)
-        commit, rows = await self._recovered().loop.read(reader_of(window, wanted))
+        commit, rows, _ = await read_window(self._recovered().loop, window.name, only_key(window, wanted), nothing)
 
         def pieces() -> Iterator[pa.Buffer]:
             yield from encode.json_lines(window.visible_columns, apply_filter(rows, wanted))

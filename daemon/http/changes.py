@@ -17,7 +17,7 @@ from aiohttp import web
 
 from postline.adapters.formats import encode
 from postline.daemon.errors import UserError
-from postline.daemon.http.filters import Filter, reader_of
+from postline.daemon.http.filters import Filter, only_key
 from postline.daemon.http.replies import Refusal, types_of
 from postline.daemon.http.selection import Selection
 from postline.daemon.service import Service
@@ -43,7 +43,7 @@ async def subscribe(service: Service, request: web.Request, element: Element, wa
         raise Refusal(429, f"There are {hub.SUBSCRIBERS_MAX} subscribers already, which is the limit.")
     cursor, problem = _cursor(request, log_mark, service.loop.durable)
     if element.is_window:
-        changes = subscriptions.rows(element, cursor, reader_of(element, wanted), problem)
+        changes = subscriptions.rows(element, cursor, only_key(element, wanted), problem)
     elif problem:
         raise Refusal(409, f"{problem} Subscribe from now on, or after commit 0.")
     else:

@@ -1,13 +1,12 @@
 """A URL's `column=value` pairs. A row passes if each named column equals one of the values given for it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 
 import pyarrow as pa
 
 from postline.adapters.formats.convert import from_text
-from postline.daemon.books import Books
 from postline.daemon.http.replies import Refusal
 from postline.views.faults import did_you_mean
 from postline.views.plan.program import Element
@@ -34,13 +33,12 @@ def parse_filter(columns: Sequence[Column], pairs: Iterable[tuple[str, str]]) ->
     return wanted
 
 
-def reader_of(window: Element, wanted: Filter) -> Callable[[Books], pa.Table]:
-    """Reads at least the rows that pass: by index, if just one key can."""
+def only_key(window: Element, wanted: Filter) -> pa.RecordBatch | None:
+    """If just one key can pass, so that the index serves."""
     names = [column.name for column in window.key_columns]
     if names and all(len(wanted.get(name, ())) == 1 for name in names):
-        key = pa.record_batch({name: wanted[name] for name in names})
-        return lambda books: books.engine.find(window.name, key)
-    return lambda books: books.engine.rows(window.name)
+        return pa.record_batch({name: wanted[name] for name in names})
+    return None
 
 
 def apply_filter(rows: pa.Table, wanted: Filter) -> pa.Table:

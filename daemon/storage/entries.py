@@ -9,7 +9,7 @@ from postline.daemon.books import Entry
 from postline.daemon.register import EVIDENCE
 from postline.views.events import ANSWERS, Events, Posting, Time
 
-_INPUT, _STREAM, _DELETED = "input/", "stream/", "deleted/"
+_INPUT, _STREAM, _DELETED, _RECALLED = "input/", "stream/", "deleted/", "recalled/"
 _GENERATED = "generated_rejects"
 _EMPTY = {"answers": ANSWERS.empty_table(), "refusals": ANSWERS.empty_table(), "evidence": EVIDENCE.empty_table()}
 
@@ -20,12 +20,16 @@ def notes_of(entry: Entry) -> dict[str, Any]:
     notes = {"time_us": time.now, "first_event": entry.posting.first_event, "ignored_fields": ignored}
     if time.elapsed or time.bound is not None or time.is_final:
         notes["clocks"] = time.elapsed, time.bound, time.is_final
+    if entry.spilled:
+        notes["spilled"] = entry.spilled
     return notes
 
 
 def parts_of(entry: Entry) -> Iterator[tuple[str, pa.RecordBatch]]:
     for name, records in entry.events.records.items():
         yield _INPUT + name, records
+    for name, recalled in entry.events.recalled.items():
+        yield _RECALLED + name, pa.record_batch({"entry": recalled})
     if entry.events.order is not None:
         yield "order", pa.record_batch({"input": entry.events.order})
     if (generated := entry.posting.generated_rejects) is not None:
@@ -52,10 +56,15 @@ def is_replayed(part: str) -> bool:
 
 def entry_from(notes: Mapping[str, Any], parts: Mapping[str, list[pa.RecordBatch]]) -> Entry:
     """An entry as a replay needs it, without its streams and deletions."""
-    records = {name.removeprefix(_INPUT): batches[0] for name, batches in parts.items() if name.startswith(_INPUT)}
+    recalled = {name: batch["entry"] for name, batch in _under(_RECALLED, parts).items()}
     time = Time(notes["time_us"], *notes.get("clocks", ()))
-    events = Events(records, parts["order"][0]["input"] if "order" in parts else None, time)
+    events = Events(_under(_INPUT, parts), parts["order"][0]["input"] if "order" in parts else None, time, recalled)
     tables = {name: pa.Table.from_batches(parts[name]) if name in parts else none for name, none in _EMPTY.items()}
     generated = pa.Table.from_batches(parts[_GENERATED]) if _GENERATED in parts else None
     posting = Posting(notes["first_event"], tables["answers"], {}, {}, generated)
-    return Entry(events, posting, tables["refusals"], tables["evidence"], notes["ignored_fields"])
+    spilled = notes.get("spilled", ())
+    return Entry(events, posting, tables["refusals"], tables["evidence"], notes["ignored_fields"], spilled=spilled)
+
+
+def _under(prefix: str, parts: Mapping[str, list[pa.RecordBatch]]) -> dict[str, pa.RecordBatch]:
+    return {name.removeprefix(prefix): batches[0] for name, batches in parts.items() if name.startswith(prefix)}

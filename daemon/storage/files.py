@@ -14,7 +14,7 @@ _UNFINISHED = ".unfinished"
 class Damaged(UserError):
     def __init__(self, path: Path, how: str) -> None:
         super().__init__(f"{path} is damaged: {how}. Restore it from a copy of the data folder.")
-        self.how = how
+        self.path, self.how = path, how
 
 
 def check_format(path: Path, version: int) -> None:

@@ -11,6 +11,7 @@ import msgspec
 
 from postline.daemon.errors import UserError
 from postline.daemon.storage.files import FORMAT, Damaged, check_format, creating, make_folder, remove_unfinished
+from postline.daemon.storage.id_shelf import IdShelf
 from postline.daemon.storage.log import SegmentLog, create_segment
 from postline.daemon.storage.snapshots import Snapshots
 from postline.views.plan.program import Program
@@ -35,7 +36,14 @@ class DataFolder:
     epoch: int
     log: SegmentLog
     snapshots: Snapshots
-    places: Path
+    path: Path
+
+    @property
+    def places(self) -> Path:
+        return self.path / "places"
+
+    def shelf(self, stream: str) -> IdShelf:
+        return IdShelf(self.path / "ids", self.log_id, stream, self.log.last_commit)
 
 
 @contextmanager
@@ -44,7 +52,7 @@ def open_folder(path: Path, program: Program) -> Iterator[DataFolder]:
     make_folder(path)
     with _locked(path):
         identity = _identity(path, program)
-        for folder in (path / "log", path / "snapshots", path / "places"):
+        for folder in (path / "log", path / "snapshots", path / "ids", path / "places"):
             make_folder(folder)
             remove_unfinished(folder)
         if identity.epoch == 0 and not any((path / "log").iterdir()):
@@ -53,7 +61,7 @@ def open_folder(path: Path, program: Program) -> Iterator[DataFolder]:
         with closing(SegmentLog(path / "log", identity.log_id, snapshots.last_commit)) as log:
             identity.epoch += 1
             _write_identity(path, identity)
-            yield DataFolder(identity.log_id, identity.epoch, log, snapshots, path / "places")
+            yield DataFolder(identity.log_id, identity.epoch, log, snapshots, path)
 
 
 @contextmanager

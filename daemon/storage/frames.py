@@ -64,11 +64,11 @@ def _is_sealed(data: bytes, size: int) -> bool:
 def write_heading(descriptor: int, log_id: str) -> bytes:
     """Begin a file, and return its marker."""
     marker = os.urandom(8)
-    _write_all(descriptor, [_sealed(_HEADING.pack(_MAGIC, FORMAT, bytes.fromhex(log_id), marker))])
+    write_all(descriptor, [_sealed(_HEADING.pack(_MAGIC, FORMAT, bytes.fromhex(log_id), marker))])
     return marker
 
 
-def _write_all(descriptor: int, buffers: Sequence[bytes | pa.Buffer]) -> None:
+def write_all(descriptor: int, buffers: Sequence[bytes | pa.Buffer]) -> None:
     done = 0
     pending = list(buffers)
     while done < len(pending):
@@ -105,7 +105,7 @@ class FrameWriter:
             parts.append((name, body.size, crc32c(body)))
         metadata = msgpack.packb((notes, parts, schemas))
         prefix = _sealed(_PREFIX.pack(self._marker, commit, synced, is_last, len(metadata), crc32c(metadata)))
-        _write_all(self._descriptor, [prefix, metadata, *bodies])
+        write_all(self._descriptor, [prefix, metadata, *bodies])
         return len(prefix) + len(metadata) + sum(length for _, length, _ in parts)
 
 

@@ -1,12 +1,13 @@
 """Recovery: restore the latest sound snapshot, then post again what the log holds after it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from postline.daemon.books import Books, Diverged
 from postline.daemon.commits import merge_progress
 from postline.daemon.errors import UserError
 from postline.daemon.storage.folder import DataFolder
+from postline.daemon.storage.id_shelf import IdShelf
 
 
 @dataclass
@@ -21,7 +22,9 @@ class Recovery:
 
 def recover(folder: DataFolder, books: Books, is_stopping: Callable[[], bool]) -> Recovery | None:
     """Bring new books up to the end of the log, unless told to stop first."""
-    recovery = _restore(folder, books)
+    shelves = {name: folder.shelf(name) for name in books.engine.ids}
+    books.spills.use(shelves, folder.log_id)
+    recovery = _restore(folder, books, shelves)
     for commit, size in folder.log.replay(recovery.commit):
         if is_stopping():
             return None
@@ -32,6 +35,9 @@ def recover(folder: DataFolder, books: Books, is_stopping: Callable[[], bool]) -
             raise UserError(
                 f"Recovery stopped at commit {commit.number}: {error}. Run the release of Postline that wrote it."
             ) from None
+        for shelf in shelves.values():
+            for run in shelf.unwritten():
+                shelf.write(run, commit.number)
         merge_progress(recovery.progress, commit.progress)
         recovery.commit = commit.number
         recovery.replayed_entries += len(commit.entries)
@@ -39,11 +45,11 @@ def recover(folder: DataFolder, books: Books, is_stopping: Callable[[], bool]) -
     return recovery
 
 
-def _restore(folder: DataFolder, books: Books) -> Recovery:
-    if (latest := folder.snapshots.latest()) is None:
-        return Recovery()
-    snapshot, size = latest
-    books.restore(snapshot.tables)
-    recovery = Recovery(snapshot.commit, snapshot_commit=snapshot.commit, snapshot_bytes=size)
-    merge_progress(recovery.progress, snapshot.progress)
-    return recovery
+def _restore(folder: DataFolder, books: Books, shelves: Mapping[str, IdShelf]) -> Recovery:
+    for snapshot, size in folder.snapshots.newest_first():
+        if all(shelves[name].spills >= count for name, count in snapshot.spills.items()):
+            books.restore(dict(snapshot.slices))
+            recovery = Recovery(snapshot.commit, snapshot_commit=snapshot.commit, snapshot_bytes=size)
+            merge_progress(recovery.progress, snapshot.progress)
+            return recovery
+    return Recovery()

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +21,8 @@ _logger = logging.getLogger(__name__)
 class Snapshot:
     commit: int
     progress: Progress
-    tables: Mapping[str, pa.Table]
+    spills: Mapping[str, int]  # By stream. It lacks the ids that these took away.
+    slices: Iterable[tuple[str, pa.Table]]  # Each table has at least one.
 
 
 class Snapshots:
@@ -38,32 +39,32 @@ class Snapshots:
         commit, size = snapshot.commit, 0
         with creating(numbered_path(self._folder, commit, _SUFFIX)) as descriptor:
             writer = FrameWriter(descriptor, write_heading(descriptor, self._log_id))
-            for name, table in snapshot.tables.items():
+            for name, table in snapshot.slices:
                 for batch in table.to_batches(_FRAME_ROWS_MAX) or [pa.RecordBatch.from_pylist([], table.schema)]:
                     size += writer.write({}, [(name, batch)], commit=commit, synced=commit, is_last=False)
-            writer.write({"progress": snapshot.progress}, [], commit=commit, synced=commit, is_last=True)
+            notes = {"progress": snapshot.progress, "spills": snapshot.spills}
+            writer.write(notes, [], commit=commit, synced=commit, is_last=True)
         paths = numbered(self._folder, _SUFFIX)
         for old in paths.keys() - worth_keeping(paths):
             paths[old].unlink()
         return size
 
-    def latest(self) -> tuple[Snapshot, int] | None:
-        """The newest snapshot that is sound, with its size in bytes. Damaged ones are set aside."""
+    def newest_first(self) -> Iterator[tuple[Snapshot, int]]:
+        """Each that is sound, with its tables whole and its size in bytes. Damaged ones are set aside."""
         for path in reversed(numbered(self._folder, _SUFFIX).values()):
             try:
-                return self._read(path), path.stat().st_size
+                yield self._read(path), path.stat().st_size
             except Damaged as damage:
                 _logger.warning("%s is damaged: %s. Recovering from an earlier point.", path, damage.how)
                 path.replace(path.with_suffix(".damaged"))
-        return None
 
     def _read(self, path: Path) -> Snapshot:
         batches: dict[str, list[pa.RecordBatch]] = defaultdict(list)
         with FrameReader(path, self._log_id) as reader:
             for frame in reader:
                 if frame.is_last:
-                    tables = {name: pa.Table.from_batches(each) for name, each in batches.items()}
-                    return Snapshot(frame.commit, frame.notes["progress"], tables)
+                    tables = [(name, pa.Table.from_batches(each)) for name, each in batches.items()]
+                    return Snapshot(frame.commit, frame.notes["progress"], frame.notes["spills"], tables)
                 for name, more in reader.batches(frame, lambda _: True).items():
                     batches[name] += more
         raise Damaged(path, "it ends early")

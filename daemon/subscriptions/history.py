@@ -8,7 +8,6 @@ next step spans many commits. A cursor may lie within such a step: it then gets 
 import asyncio
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
 
@@ -42,18 +41,15 @@ class History:
         self._window, self._loop, self._changed = window, loop, changed
         self._steps: deque[Step] = deque()
         self._dropped_to = self._read_to = self._end = 0  # As in Step.end.
-        self._capturing: asyncio.Task[tuple[int, pa.Table | None]] | None = None
+        self._capturing: asyncio.Task[None] | None = None
 
     @property
     def is_kept_up_with(self) -> bool:
         return self._end - self._read_to < KEPT_BYTES_MAX // 2
 
-    def capture(self, also: Callable[[Books], pa.Table] | None = None) -> asyncio.Future[tuple[int, pa.Table | None]]:
-        """Add a step. It goes on if the caller is cancelled, since the marks are gone once read.
-
-        Gives the step's commit, and what `also` read at that commit.
-        """
-        self._capturing = asyncio.create_task(self._capture(self._capturing, also))
+    def capture(self) -> asyncio.Future[None]:
+        """Add a step. It goes on if the caller is cancelled, since the marks are gone once read."""
+        self._capturing = asyncio.create_task(self._capture(self._capturing))
         return asyncio.shield(self._capturing)
 
     async def catch_up(self) -> None:
@@ -74,10 +70,8 @@ class History:
         self._read_to = self._end
         self._trim()
 
-    async def _capture(
-        self, previous: asyncio.Task[object] | None, also: Callable[[Books], pa.Table] | None
-    ) -> tuple[int, pa.Table | None]:
-        commit, (rows, result) = await self._loop.read(lambda books: (self._changed_rows(books), also and also(books)))
+    async def _capture(self, previous: asyncio.Task[None] | None) -> None:
+        commit, rows = await self._loop.read(self._changed_rows)
         if previous:
             await previous  # Readers run in order, but may be released out of it.
         if commit > self.commit:
@@ -87,7 +81,6 @@ class History:
             self._changed.notify()
         if self._capturing is asyncio.current_task():
             self._capturing = None
-        return commit, result
 
     def _changed_rows(self, books: Books) -> pa.Table:
         name = self._window.name

@@ -2,17 +2,16 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from typing import cast
 
 import pyarrow as pa
 
-from postline.daemon.books import Books
 from postline.daemon.commit_loop import CommitLoop, Durable
 from postline.daemon.commits import Outbound, size_of
+from postline.daemon.copying import nothing, read_window
 from postline.daemon.errors import UserError
 from postline.daemon.subscriptions.history import History, Step
 from postline.daemon.subscriptions.logged import Logged
@@ -102,17 +101,10 @@ class Subscriptions:
                 yield [*(Change(each.commit, rows=_tables(each)) for each in commits), Change(cursor, rows=())]
 
     async def rows(
-        self, window: Element, cursor: int | None, read: Callable[[Books], pa.Table], reason: str | None
+        self, window: Element, cursor: int | None, keys: pa.RecordBatch | None, reason: str | None
     ) -> AsyncGenerator[list[Change], None]:
-        """As `records`, for a window. With no cursor it starts with a snapshot, which `read` takes."""
+        """As `records`, for a window. With no cursor it starts with a snapshot, of any `keys` alone."""
         history, copy_seconds = self._histories[window.name], 0.0
-
-        def timed_read(books: Books) -> pa.Table:
-            nonlocal copy_seconds
-            start, rows = self._loop.clock.steady(), read(books)
-            copy_seconds = self._loop.clock.steady() - start
-            return rows
-
         if cursor is not None and cursor >= history.since:
             await history.catch_up()  # Or the marks of commits that it already has would come with the next one.
             yield [Change(cursor, rows=())]
@@ -120,7 +112,9 @@ class Subscriptions:
             if cursor is None or cursor < history.since:
                 reason = reason if cursor is None else f"The changes since commit {cursor} are no longer known."
                 await asyncio.sleep(_REST_PER_COPY * copy_seconds)
-                async with self._snapshot(history, timed_read) as (cursor, tables):
+                started = self._loop.clock.steady()
+                async with self._snapshot(window, keys) as (cursor, tables):
+                    copy_seconds = self._loop.clock.steady() - started
                     yield [Change(cursor, rows=tables, is_snapshot=True, reason=reason)]
             elif cursor < history.commit:
                 steps = history.after(cursor)
@@ -144,13 +138,15 @@ class Subscriptions:
 
     @asynccontextmanager
     async def _snapshot(
-        self, history: History, read: Callable[[Books], pa.Table]
+        self, window: Element, keys: pa.RecordBatch | None
     ) -> AsyncIterator[tuple[int, list[pa.Table]]]:
         async with self._copying:
             await self._changed.until(lambda: self._snapshots_bytes < SNAPSHOTS_BYTES_MAX)
-            commit, *tables = cast(tuple[int, pa.Table], await history.capture(read))
-            history.skip()
-            size = size_of(tables[0])
+            await self._histories[window.name].capture()
+            self._histories[window.name].skip()
+            commit, rows, _ = await read_window(self._loop, window.name, keys, nothing)
+            tables, size = [rows], size_of(rows)
+            del rows
             self._snapshots_bytes += size
         try:
             yield commit, tables

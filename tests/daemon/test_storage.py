@@ -119,7 +119,7 @@ def test_a_harmed_older_segment_is_named(tmp_path, monkeypatch, harm, index):
 def test_a_log_that_ends_before_a_snapshot_is_refused(tmp_path):
     write(tmp_path, [commit(1)])
     with open_folder(tmp_path, PROGRAM) as data:
-        data.snapshots.write(Snapshot(1, {}, {}))
+        data.snapshots.write(Snapshot(1, {}, {}, []))
     flip(segments(tmp_path)[0], -1)
     with pytest.raises(UserError, match="ends at commit 0, but a snapshot has commit 1"):
         replayed(tmp_path)
@@ -143,9 +143,9 @@ def test_a_damaged_snapshot_gives_way_to_an_older_one(tmp_path, harm):
     tables = {"rows": pa.table({"n": range(100_000)}), "none": ANSWERS.empty_table()}
     with open_folder(tmp_path, PROGRAM) as data:
         for number in (1, 2):
-            data.snapshots.write(Snapshot(number, {"bus": {"p": number}}, tables))
+            data.snapshots.write(Snapshot(number, {"bus": {"p": number}}, {}, tables.items()))
         harm(max(tmp_path.glob("snapshots/*")))
-        assert data.snapshots.latest()[0] == Snapshot(1, {"bus": {"p": 1}}, tables)
+        assert next(data.snapshots.newest_first())[0] == Snapshot(1, {"bus": {"p": 1}}, {}, [*tables.items()])
 
 
 def test_snapshots_thin_out_with_age():

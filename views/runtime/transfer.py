@@ -27,18 +27,15 @@ class Copy:
     """Some rows at one moment, a slice at a time, with passes in between. There is at least one slice."""
 
     def __init__(self, slices: Iterator[pa.Table], release: Callable[[], None] | None = None) -> None:
-        self._slices, self._release = slices, release
+        self._slices, self._release, self._is_closed = slices, release, False
 
     @staticmethod
     def of(rows: pa.Table) -> "Copy":
         return Copy(iter([rows]))
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether it has all its rows already, and so needs nothing more of the engine."""
-        return self._release is None
-
     def next(self) -> pa.Table | None:
+        if self._is_closed:
+            raise RuntimeError("the copy was given up")
         if (rows := next(self._slices, None)) is None:
             self.close()
         return rows
@@ -48,31 +45,39 @@ class Copy:
             return pa.concat_tables([*self._slices])
 
     def close(self) -> None:
-        release, self._release, self._slices = self._release, None, iter(())
-        if release:
-            release()
+        if self._release and not self._is_closed:
+            self._release()
+        self._slices, self._is_closed = iter(()), True
 
 
 class Copier:
     def __init__(self, rows: Rows, columns: Sequence[Column], show: Show = lambda record, _: record.in_place()) -> None:
-        self._rows, self._show = rows, show
+        self._rows, self._show, self._slice_bytes = rows, show, rows.arena.capacity << 12
         self._outbox, self._next = Outbox(rows.arena, columns), rows.arena.cell()
         self._nothing = self._outbox.schema.empty_table()
         self.every_kernel, self._found = rows.arena.kernel(self._copy_every), rows.arena.kernel(self._copy_found)
         self.marked_kernel = rows.arena.kernel(self._copy_marked)
 
     def every(self) -> pa.Table:
-        return self._run(self.every_kernel, self._rows.view(), 0, None) if self._rows.count.held else self._nothing
+        return self._nothing if self.is_empty else self._run(self.every_kernel, self._rows.view(), 0, None)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._rows.count.held
+
+    @property
+    def is_large(self) -> bool:
+        return self._rows.size_bytes > self._slice_bytes
 
     def slices(self) -> Copy:
         """The rows as they stand now. A small table is copied at once, and a large one can have one Copy at a time."""
         rows = self._rows
-        if rows.size_bytes <= (slice_bytes := rows.arena.capacity << 12):
+        if not self.is_large:
             return Copy.of(self.every())
         if rows.frozen.top.held:
             raise RuntimeError("these rows are already being copied")
         rows.frozen.begin(rows.top.held)
-        return Copy(self._sliced(slice_bytes * rows.top.held // rows.size_bytes + 1), rows.frozen.end)
+        return Copy(self._sliced(self._slice_bytes * rows.top.held // rows.size_bytes + 1), rows.frozen.end)
 
     def _sliced(self, step: int) -> Iterator[pa.Table]:
         frozen, width = self._rows.frozen, self._rows.layout.width
