@@ -79,7 +79,7 @@ class BatchSettings:
         found = []
         for name in names:
             table = self._table("--to", name, "outputs")
-            table.pop("client_id", None)  # A broker hangs up on a service when another client takes its id.
+            table.pop("dead_letters", None)  # That topic is the service's. A batch has its file of rejects.
             outputs = {
                 key: each | {"roll_seconds": 0} if table.get("type") == "files" else each
                 for key, each in _tables(table, "outputs").items()

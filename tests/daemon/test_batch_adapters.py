@@ -7,6 +7,7 @@ import pytest
 
 from postline.daemon import batch_adapters
 from postline.daemon.cli import main
+from tests.kafka_client import KafkaClient, unique
 
 VIEWS = """
 CREATE STREAM sales (id BIGINT, item TEXT NOT NULL);
@@ -72,6 +73,27 @@ def test_a_batch_publishes_once_however_often_it_is_run(monkeypatch, capsys, red
     assert len(lines()) == 3
     assert main([*FILES[:-1], "books"]) == 1
     assert "choose another --out" in capsys.readouterr().err
+
+
+def test_kafka_is_read_to_its_end_with_no_offset_stored_and_published_to_once(kafka, capsys):
+    client, sales, lines, group = KafkaClient(kafka.address), unique("sales"), unique("lines"), unique("group")
+    client.create(sales)
+    client.write(sales, [b'{"id": 1, "item": "tea"}'])
+    Path("postline.toml").write_text(f"""
+        [adapters.bus]
+        type = "kafka"
+        brokers = "{kafka.address}"
+        group = "{group}"
+        inputs.sales = {{ topic = "{sales}" }}
+        outputs.lines = {{ topic = "{lines}" }}
+    """)
+    command = ["batch", ".", "prices=prices.jsonl", "--from", "bus", "--to", "bus", "--out", "out"]
+    assert main(command) == main(command) == 0
+    client.write(sales, [b'{"id": 2, "item": "tea"}'])
+    assert main(command) == 1
+    assert f"{lines} holds lines of log batch-" in capsys.readouterr().err
+    assert [json.loads(each.value()) for each in client.read(lines)] == [{"id": 1, "item": "tea", "price": "10.00"}]
+    assert not client.committed(group)
 
 
 @pytest.mark.parametrize(

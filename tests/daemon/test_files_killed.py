@@ -3,11 +3,11 @@
 import gzip
 import shutil
 import signal
-import time
 
 import duckdb
 
 from tests.daemon.process import Daemon
+from tests.kafka_client import eventually
 
 VIEWS = """
 CREATE STREAM dropped (n BIGINT, day DATE);
@@ -32,13 +32,6 @@ outputs.totals = {{ folder = "{format}", format = "{format}", roll_seconds = 0.0
 )
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
 def test_each_record_goes_from_files_to_files_once(tmp_path):
     (tmp_path / "views.sql").write_text(VIEWS)
     (tmp_path / "postline.toml").write_text(SETTINGS)
@@ -54,24 +47,24 @@ def test_each_record_goes_from_files_to_files_once(tmp_path):
     with Daemon(tmp_path) as daemon:
         log.write_text(events()[:-1])
         (tmp_path / "inbox/a.csv").write_text("n,day\n" + events("%d,2026-06-0%d\n"))
-        wait_until(lambda: posted(daemon))
+        eventually(lambda: posted(daemon))
     log.rename(tmp_path / "app.log.2")
     log.write_text(events())
     (tmp_path / "inbox/a.csv").rename(tmp_path / "inbox/b.csv")
     (tmp_path / "inbox/c.jsonl.gz").write_bytes(gzip.compress(events().encode(), 1))
     with Daemon(tmp_path) as daemon:
-        wait_until(lambda: posted(daemon) > 2.5 * EVENTS and any(tmp_path.glob("parquet/date=*/*")))
+        eventually(lambda: posted(daemon) > 2.5 * EVENTS and any(tmp_path.glob("parquet/date=*/*")))
     with log.open("a") as file:
         file.write(events())
     shutil.copy(log, tmp_path / "app.log.1")
     log.write_text(events())
     (tmp_path / "inbox/a.csv").write_text("n,day\n" + events("%d,2026-06-0%d\n"))
     with Daemon(tmp_path) as daemon:
-        wait_until(lambda: posted(daemon) > 5 * EVENTS)
+        eventually(lambda: posted(daemon) > 5 * EVENTS)
     with Daemon(tmp_path) as daemon:
-        wait_until(lambda: posted(daemon) >= 7 * EVENTS)
+        eventually(lambda: posted(daemon) >= 7 * EVENTS)
         shown = f"SELECT COUNT(*) FROM '{tmp_path}/parquet/date=*/*.parquet'"
-        wait_until(lambda: time.sleep(0.1) or duckdb.sql(shown).fetchall()[0][0] >= 7 * EVENTS)
+        eventually(lambda: duckdb.sql(shown).fetchall()[0][0] >= 7 * EVENTS)
         assert daemon.stop(signal.SIGTERM) == 0
     for format in FORMATS:
         lines = f"'{tmp_path}/{format}/date=*/*.{format}'"
