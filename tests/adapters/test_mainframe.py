@@ -173,7 +173,7 @@ def test_framings(reader, monkeypatch):
     copybook, rows = "01 R. 02 N PIC 99. 02 T PIC XXX.", [(1, "abc"), (2, "d")]
     fixed, lines, rdw = (reader("n BIGINT, t TEXT", copybook, framing=each) for each in ("fixed", "lines", "rdw"))
     assert fixed.file(b"01abc02d  03") == [*rows, "unreadable"]
-    assert lines.file(b"\xef\xbb\xbf01abc   \r\n\n02d\r\n\x1a") == lines.file(b"01abc\n02d") == rows
+    assert lines.file(b"\xef\xbb\xbf01abc   \r\n\n \t \n02d\r\n\x1a") == lines.file(b"01abc\r02d") == rows
     assert lines.file(b"01abc02d  ") == ["unreadable"]
     assert rdw.file(b"\0\x09\0\x0001abc\0\x07\0\x0002d\0\x09\0\x0003") == [*rows, "unreadable"]
     with pytest.raises(FileError, match="30 31 61 62 is not a record descriptor word"):
@@ -182,6 +182,8 @@ def test_framings(reader, monkeypatch):
     records, payloads = fixed.split(messages_of([b"01abc02d  ", b"", b"03", b"04abc"]))
     assert (records.starts.to_pylist(), payloads.to_pylist()) == ([0, 5, 10, 12], [0, 0, 2, 3])
     assert fixed.rows() == []
+    with pytest.raises(SettingsError, match="may hold the bytes of a line end"):
+        reader("n BIGINT", "01 N PIC 9 COMP.", framing="lines")
 
 
 @pytest.mark.parametrize(
@@ -222,7 +224,7 @@ def test_a_damaged_copybook_or_record_is_refused_or_read(reader, data):
     try:
         decoder = reader(ORDER_COLUMNS, " ".join(words), "latin-1", ORDER_NAMES, **options)
     except SettingsError as error:
-        assert error.path[0] in ("copybook", "columns")
+        assert error.path[0] in ("copybook", "columns", "framing")
         return
     good = b"0007S20260630Ann 12 2abc1Eb  2J     "
     spliced = st.builds(lambda at, new: good[:at] + new + good[at + len(new) :], st.integers(0, 36), st.binary())

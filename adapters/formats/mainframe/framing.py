@@ -10,14 +10,14 @@ import pyarrow as pa
 from postline.adapters.arrivals import Messages
 from postline.adapters.formats.payloads import bounds
 from postline.adapters.formats.peek import PEEK_BYTES, peek
-from postline.views.staging import Arguments, Int, Kernel, Span, Var, count, loop, select, when
+from postline.views.staging import Arguments, Int, Kernel, Span, Var, any_of, count, loop, select, when
 
 Framing = Literal["fixed", "lines", "rdw"]
 DESCRIPTOR_BYTES = 4
 
-_RETURN, _END_OF_FILE = 0x0D, 0x1A  # The first is the same in EBCDIC. DOS programs write the second.
 _START = pa.py_buffer(bytes(8))
-_LINE_ENDS = {False: b"\n", True: b"\x15\x25"}
+_LINE_ENDS = {False: b"\r\n\x1a", True: b"\r\x15\x25"}  # By whether it is EBCDIC. DOS ends a file with 1A.
+_BLANKS = {False: b" \t", True: b"\x40\x05"}
 
 
 def described_length(record: Span) -> Int:
@@ -91,16 +91,20 @@ def _cut(framing: Framing, is_ebcdic: bool, arguments: Arguments) -> Int:
 
 
 def _line(rest: Span, is_ebcdic: bool) -> tuple[Int, Int, Int]:
-    """Where its record starts and ends, and its length with a line end, whether or not it has one."""
+    """Where its record starts and ends, and its length with a line end, whether or not it has one. Blanks are none."""
     at = Var(Int.of(0))
     with loop() as search:
         breaks = peek(rest, at.value).matches(0, PEEK_BYTES, any_of=_LINE_ENDS[is_ebcdic])
         at.value += breaks.trailing_zeros()
         search.leave((breaks != 0) | (at.value >= rest.length))
     stop = at.value.min(rest.length)
-    last = rest.byte((stop - 1).max(0))
     is_marked = peek(rest, Int.of(0)).load(0) & 0xFFFFFF == int.from_bytes(codecs.BOM_UTF8, "little")
-    return is_marked.as_int() * 3, stop - ((last == _RETURN) | (last == _END_OF_FILE)).as_int(), stop + 1
+    start = at.value = is_marked.as_int() * len(codecs.BOM_UTF8)
+    with loop() as blanks:
+        blanks.leave(at.value >= stop)
+        blanks.leave(~any_of(rest.byte(at.value) == blank for blank in _BLANKS[is_ebcdic]))
+        at.value += 1
+    return start, select(at.value < stop, stop, start), stop + 1
 
 
 _KINDS: list[tuple[Framing, bool]] = [("fixed", False), ("rdw", False), ("lines", False), ("lines", True)]

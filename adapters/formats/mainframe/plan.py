@@ -50,8 +50,11 @@ class Plan:
                 self._add_slot(slot)
         except ProgramError as error:
             raise SettingsError(str(error), "copybook") from None
-        is_text = not self.code_page.is_ebcdic and all(item.usage is Usage.DISPLAY for item in layout.items)
-        self.framing: Framing = framing or ("lines" if is_text else "fixed")
+        is_text = all(item.usage is Usage.DISPLAY for item in layout.items)
+        self.framing: Framing = framing or ("lines" if is_text and not self.code_page.is_ebcdic else "fixed")
+        if self.framing == "lines" and not is_text:
+            cure = 'Use "fixed", with a FILLER for any line end after each record.'
+            raise SettingsError(f"A packed or binary number may hold the bytes of a line end. {cure}", "framing")
         self.record_bytes = layout.size
         varying = [item.offset for item in layout.items if item.entry.depending_on]
         self.record_bytes_min = min(varying, default=layout.size) if self.framing == "fixed" else 0
