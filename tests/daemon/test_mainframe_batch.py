@@ -29,7 +29,9 @@ columns.amount = "DALYTRAN-AMT"
 def test_carddemo_gives_its_known_total(tmp_path, file, encoding):
     (tmp_path / "views.sql").write_text(VIEWS)
     (tmp_path / "postline.toml").write_text(SETTINGS.format(DATA / "carddemo/layouts/CVTRA06Y.cpy", encoding))
-    run = postline("batch", tmp_path, f"daily={DATA / 'carddemo' / file}", "--out", tmp_path / "out", "--format", "jsonl")
+    run = postline(
+        "batch", tmp_path, f"daily={DATA / 'carddemo' / file}", "--out", tmp_path / "out", "--format", "jsonl"
+    )
     assert run.returncode == 0, run.stdout + run.stderr
     control = json.loads((tmp_path / "out/control.jsonl").read_text())
     assert control == {"records": 300, "total": "104801.54", "negative": 50}
