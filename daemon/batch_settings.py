@@ -9,7 +9,7 @@ from typing import Any
 
 from postline.adapters.contract import Adapter, SettingsError, Sink, Source
 from postline.adapters.files.names import format_of
-from postline.adapters.files.settings import Input
+from postline.adapters.files.settings import SPELLING, Input
 from postline.adapters.settings import parse
 from postline.daemon.configuration import _adapter_tables, _build, _read_settings
 from postline.daemon.errors import UserError
@@ -17,7 +17,6 @@ from postline.daemon.settings_file import KeyPath
 from postline.views.faults import ProgramError, did_you_mean
 from postline.views.plan.program import Element, Program
 
-_SPELLING = ("format", "columns", "copybook", "encoding", "decimal_mark", "date_order")
 _Table = dict[str, Any]
 
 
@@ -40,13 +39,13 @@ class BatchSettings:
         for name, adapter in self._adapters.items():
             for key, table in _tables(adapter, "inputs").items() if adapter.get("type") == "files" else ():
                 if not keys and self._program.find(key) is element:
-                    keys, given = ("adapters", name, "inputs", key), {k: table[k] for k in _SPELLING if k in table}
+                    keys, given = ("adapters", name, "inputs", key), {k: table[k] for k in SPELLING if k in table}
         self._need([(*keys, setting) for setting in given])
         told = format_of(path.name)
         if told and (given.get("format"), told) != ("debezium", "json"):
             if "copybook" in given:  # The rest is about the copybook's fields.
                 given = {}
-            given.pop("format", None)
+            given = {key: value for key, value in given.items() if key not in ("format", "decimals")}
         try:
             settings = parse({**given, **options}, Input, self._folder)
             settings.check_spelling(element, ())

@@ -4,7 +4,7 @@ import codecs
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from io import BufferedReader
 from pathlib import Path
@@ -144,9 +144,10 @@ class Reader:
 
     def _records(self, path: Path, stream: BufferedReader, format: str) -> Iterator[Part]:
         before = 0
-        for messages in self.decoder(format).read(stream):  # type: ignore[attr-defined]
-            yield self.decode(format, path, messages, pa.arange(1, len(messages) + 1), before)
-            before += len(messages)
+        with seekable(stream) if format == "avro" else nullcontext(stream) as file:
+            for messages in self.decoder(format).read(file):  # type: ignore[attr-defined]
+                yield self.decode(format, path, messages, pa.arange(1, len(messages) + 1), before)
+                before += len(messages)
 
 
 def count_lines(block: bytes | pa.Buffer, messages: Messages, numbers: pa.Array) -> int:

@@ -14,6 +14,7 @@ from postline.views.plan.program import Element
 from postline.views.plan.types import Kind
 
 LINE_FORMATS = ("json", "debezium")
+SPELLING = ("format", "columns", "decimals", "copybook", "framing", "floats", "encoding", "decimal_mark", "date_order")
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=86_400)]
 
 
@@ -25,7 +26,10 @@ class Input(msgspec.Struct, kw_only=True):
     settle_seconds: _Seconds = 2.0
     format: Literal["json", "jsonl", "csv", "parquet", "arrow", "avro", "debezium", "copybook"] | None = None
     columns: dict[str, str] = {}
+    decimals: dict[str, Annotated[int, msgspec.Meta(ge=-1000, le=1000)]] | Literal["string"] = {}
     copybook: Path | None = None
+    framing: Literal["fixed", "lines", "rdw"] | None = None
+    floats: Literal["ibm", "ieee"] | None = None
     encoding: str | None = None
     decimal_mark: Literal["point", "comma"] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
@@ -41,7 +45,10 @@ class Input(msgspec.Struct, kw_only=True):
         return Reading(
             format="json" if format in ("csv", "parquet") else format,  # type: ignore[arg-type]
             columns=self.columns,
+            decimals=self.decimals,
             copybook=self.copybook,
+            framing=self.framing,
+            floats=self.floats,
             encoding=self.encoding if format == "copybook" else None,
         )
 

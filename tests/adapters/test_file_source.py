@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -169,6 +170,26 @@ def test_columns_are_mapped_and_text_is_decoded(tmp_path):
     assert Feed(Watcher, tmp_path, pattern="*.csv", columns={"n": "größe"}, encoding="utf-16").poll() == [1]
     pq.write_table(pa.table({"n": [0], "a": [{"b": {"c": 2}, "d": 5}]}), tmp_path / "b.parquet")
     assert Feed(Watcher, tmp_path, pattern="b.p*", columns={"n": "a.b.c"}).poll() == [2]
+
+
+def test_the_other_formats(tmp_path):
+    (inbox := tmp_path / "in").mkdir()
+    with (inbox / "a.arrow").open("wb") as file, pa.ipc.new_file(file, pa.schema({"m": pa.string()})) as writer:
+        writer.write(pa.table({"m": ["1", "x"]}))
+    with gzip.open(inbox / "b.avro.gz", "wb") as file:
+        fastavro.writer(file, {"type": "record", "name": "e", "fields": [{"name": "m", "type": "long"}]}, [{"m": 2}])
+    (inbox / "c.jsonl").write_text('{"m": 3}')
+    (inbox / "d.avro").write_text("nonsense")
+    assert Feed(Watcher, inbox, columns={"n": "m"}).poll() == [1, "bad_value", 2, 3, "unreadable"]
+
+    (tmp_path / "e.cpy").write_text("       01 E.\n           05 N PIC S9(3) COMP-3.\n")
+    (inbox / "e.dat").write_bytes(b"\x12\x3d\x00\x4c")
+    assert Feed(Watcher, inbox, pattern="*.dat", copybook=tmp_path / "e.cpy").poll() == [-123, 4]
+
+    changes = ['{"op": "c", "after": {"n": 5}}', "null", '{"op": "u", "before": {"n": 5}, "after": {"n": 6}}']
+    (inbox / "f.log").write_text("\n".join(changes) + "\n")
+    with Feed(Follower, inbox / "f.log", RATES, format="debezium") as feed:
+        assert (feed.poll(), [each[-1] for each in feed.positions]) == ([5, 5, 6], ["1", "3", "3"])
 
 
 def test_a_followed_line_waits_for_its_end(tmp_path, clock):
