@@ -1,31 +1,31 @@
 """Reads Arrow IPC, in its stream or its file layout. A message is a whole stream, and each row of it is a record.
 
-A column is taken as it is if all its values fit the declared type. Any other passes through its exact text, as in
-Parquet, so that only the rows that do not fit are refused.
+A column is taken as it is if all its values fit the declared type. Other values pass through their exact text, as
+in Parquet, so that only the rows that do not fit are refused.
 """
 
 import struct
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from io import BufferedReader
 from itertools import accumulate
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from postline.adapters.arrivals import REFUSALS, Decoded, Messages
+from postline.adapters.formats.arrow_misfits import misfits
 from postline.adapters.formats.arrow_sizes import expanded_bytes, unpacked_bytes
 from postline.adapters.formats.blocks import FileError
 from postline.adapters.formats.cells import Headings
 from postline.adapters.formats.csv_header import renamed
 from postline.adapters.formats.fields import RECORD_BYTES_MAX, Refusal
 from postline.adapters.formats.json_records import JsonDecoder
-from postline.adapters.formats.parquet_records import _as_json, _as_text, _fitted, _flat
+from postline.adapters.formats.parquet_records import _as_json, _as_text, _fitted, _flat, _originals
 from postline.adapters.formats.payloads import Unpacked, joined, uncut
-from postline.views.events import Code, record_schema
+from postline.views.events import Code, Op, record_schema
 from postline.views.plan.program import Element
 from postline.views.plan.types import Kind
 
@@ -154,23 +154,46 @@ class ArrowDecoder:
 
     def originals(self, table: _Rows, rows: pa.Array) -> pa.Array:
         texts = self._texts({slot: _take(values, rows) for slot, values in table.values.items()})
-        records = pa.table({self._schema.names[slot]: each for slot, each in texts.items()}).to_pylist()
-        return pa.array(list(map(msgspec.json.encode, records)), pa.binary())
+        return _originals({self._schema.names[slot]: each for slot, each in texts.items()}, pa.arange(0, len(rows)))
 
     def _convert(self, rows: _Rows) -> Decoded:
         columns = self._element.columns
         is_plain = len(columns) not in rows.values and _is_small(rows.values)  # An `_op` changes what a NULL means.
         typed = {n: _fitted(columns[n].type, values) for n, values in rows.values.items() if is_plain}
-        if others := {slot: values for slot, values in rows.values.items() if typed.get(slot) is None}:
-            decoded = self._json.converter.convert(rows.headings.fields(self._texts(others), {}))
+        others = {slot: values for slot, values in rows.values.items() if typed.get(slot) is None}
+        bad, refusals = self._sift(rows.headings, others, typed) if is_plain and others else (None, _NO_REFUSALS)
+        if others and bad is None:
+            decoded = self._by_text(rows.headings, others)
             arrays, refusals = decoded.records.columns, decoded.refusals
         else:
             arrays = [None if n in typed else pa.nulls(rows.count, each.type.arrow) for n, each in enumerate(columns)]
             arrays += [_zeros(kind, rows.count) for kind in self._schema.types[len(columns) :]]
-            refusals = _NO_REFUSALS
+            if bad is not None:
+                arrays[len(columns)] = pc.multiply(bad.cast(pa.uint8()), pa.scalar(int(Op.REFUSED), pa.uint8()))
         arrays = [array if typed.get(slot) is None else typed[slot] for slot, array in enumerate(arrays)]
         records = pa.RecordBatch.from_arrays(arrays, schema=self._schema)
         return Decoded(records, refusals, len(rows.headings.ignored) * rows.count)
+
+    def _by_text(self, headings: Headings, columns: Mapping[int, pa.Array]) -> Decoded:
+        return self._json.converter.convert(headings.fields(self._texts(columns), {}))
+
+    def _sift(
+        self, headings: Headings, others: Mapping[int, pa.Array], typed: dict[int, pa.Array | None]
+    ) -> tuple[pa.Array | None, pa.Table]:
+        """If these columns fit but for rows that are refused, add them to `typed`, and give those rows as a mask."""
+        types = {slot: self._element.columns[slot].type for slot in others}
+        bad = reduce(pc.or_, (misfits(types[slot], values) for slot, values in others.items()))
+        if not bad.true_count or any(pa.types.is_string_view(values.type) for values in others.values()):
+            return None, _NO_REFUSALS
+        places, kept = pc.indices_nonzero(bad).cast(pa.int64()), pc.if_else(bad, None, pa.arange(0, len(bad)))
+        fitted = {slot: _fitted(types[slot], values.take(kept)) for slot, values in others.items()}
+        if any(values is None for values in fitted.values()):
+            return None, _NO_REFUSALS
+        refusals = self._by_text(headings, {slot: values.take(places) for slot, values in others.items()}).refusals
+        if refusals.num_rows < len(places):
+            return None, _NO_REFUSALS
+        typed |= fitted
+        return bad, refusals.set_column(0, "row", places)
 
 
 def _limit(size: int) -> None:

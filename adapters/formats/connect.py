@@ -4,6 +4,7 @@ Without a schema, base64 does not tell its scale, and `1050` may be base64 or di
 """
 
 import binascii
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from postline.views.plan.program import Element
 from postline.views.plan.types import Kind
 
 Spell = Callable[[Any], object]
+_BASE64 = re.compile(r"[A-Za-z0-9+/]+={0,2}")
 
 
 class Shape(msgspec.Struct):
@@ -74,17 +76,13 @@ def _date(value: object) -> object:
     return logical.date_of(value) if type(value) is int else value
 
 
-def _bytes(text: str) -> bytes | None:
-    try:
-        return binascii.a2b_base64(text, strict_mode=True)
-    except ValueError:
-        return None
-
-
 def _decimal(scale: int, value: object) -> object:
     if type(value) is not str:
         return _variable_decimal(value)  # Or a number, as the converter may be told to write.
-    return logical.decimal_of(data, scale) if (data := _bytes(value)) else logical.misfit(f"not base64: {value[:40]}")
+    try:
+        return logical.decimal_of(binascii.a2b_base64(value, strict_mode=True), scale)
+    except ValueError:
+        return logical.misfit(f"not base64: {value[:40]}")
 
 
 def _variable_decimal(value: Any) -> object:
@@ -95,7 +93,7 @@ def _variable_decimal(value: Any) -> object:
 def _number(name: str, value: object) -> object:
     if type(value) is int:
         return value
-    if type(value) is str and _bytes(value):
+    if type(value) is str and _BASE64.fullmatch(value) and len(value) % 4 == 0:
         raise Refusal(
             Code.BAD_VALUE,
             f"{name}: {shown(value.encode())} may be a decimal in base64, and the event has no schema to say: set "

@@ -27,6 +27,7 @@ from postline.views.plan.program import Element
 _UNCHANGED = b"__debezium_unavailable_value"
 _UNCHANGED_AS_BYTES = binascii.b2a_base64(_UNCHANGED, newline=False)
 _UNCHANGED_VALUES = (_UNCHANGED.decode(), _UNCHANGED_AS_BYTES.decode(), [_UNCHANGED.decode()])
+_SIGNS = _UNCHANGED[:5], _UNCHANGED_AS_BYTES[:5]  # Short text is found more quickly.
 _LAYOUTS_REMEMBERED = 64
 _NOT_AN_EVENT = 'the record is not a Debezium change event, with "op", "before" and "after"'
 
@@ -68,13 +69,14 @@ class DebeziumDecoder:
         for index, text in enumerate(apart(texts)):
             try:
                 if index not in faults:
-                    self._add_records(bytes(text), records)
+                    self._add_records(text.tobytes(), records)
                 elif messages.starts[index] != messages.ends[index]:
                     raise faults[index]
             except Refusal as refusal:
                 refusals[len(records)] = refusal.with_traceback(None)
                 records.append(b"{}")
-            origins += [index] * (len(records) - len(origins))
+            while len(origins) < len(records):
+                origins.append(index)
         decoded = self._json.decode_rewritten(joined(records), refusals)
         return replace(decoded, messages=pa.array(origins, pa.int64()))
 
@@ -85,8 +87,8 @@ class DebeziumDecoder:
             event = _event(text) if text else None
             change = event if event is None or event.payload is msgspec.UNSET else event.payload
             if event is not None and change is not None and change.op != "m":
-                is_partial = _UNCHANGED in text or _UNCHANGED_AS_BYTES in text
-                self._add_change(change, bytes(event.schema), is_partial, records)
+                is_partial = text.find(_SIGNS[0]) >= 0 or text.find(_SIGNS[1]) >= 0
+                self._add_change(change, bytes(event.schema) if event.schema else b"", is_partial, records)
         except msgspec.ValidationError as error:
             raise Refusal(Code.UNREADABLE, f"{_NOT_AN_EVENT}: {error}") from None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -1,7 +1,10 @@
 """The numbers that stand for decimals, dates and times in Avro, Protobuf and Kafka Connect, and their spellings."""
 
-from datetime import UTC, datetime, timedelta
-from decimal import Decimal
+from datetime import UTC, date, datetime, timedelta
+
+import msgspec
+
+from postline.views.plan.types import DAY_MAX, DAY_MIN
 
 DATES = frozenset(["date", "io.debezium.time.Date", "org.apache.kafka.connect.data.Date"])
 DECIMALS = frozenset(["decimal", "org.apache.kafka.connect.data.Decimal"])
@@ -18,7 +21,9 @@ TICKS_PER_SECOND = {
     "io.debezium.time.NanoTimestamp": 10**9,
 }
 _DECIMAL_BYTES_MAX = 64
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH = date(1970, 1, 1)
+_SECONDS_MIN, _SECONDS_MAX = DAY_MIN * 86_400, (DAY_MAX + 1) * 86_400 - 1
+_quoted = msgspec.json.Encoder().encode  # Far quicker than isoformat.
 
 
 def misfit(what: str) -> list[str]:
@@ -28,9 +33,13 @@ def misfit(what: str) -> list[str]:
 
 def decimal_of(unscaled: bytes, scale: int) -> object:
     """The bytes are big-endian two's complement."""
-    if not 0 < len(unscaled) <= _DECIMAL_BYTES_MAX or abs(scale) > 1000:
+    if not 0 < len(unscaled) <= _DECIMAL_BYTES_MAX or not -1000 <= scale <= 1000:
         return misfit(f"a decimal of {len(unscaled)} bytes at scale {scale}")
-    return format(Decimal(f"{int.from_bytes(unscaled, signed=True)}e{-scale}"), "f")
+    number = int.from_bytes(unscaled, signed=True)
+    if scale <= 0:
+        return str(number * 10**-scale)
+    digits = str(number).zfill(scale + 1 + (number < 0))
+    return f"{digits[:-scale]}.{digits[-scale:]}"
 
 
 def decimal_bytes(unscaled: int) -> bytes:
@@ -39,15 +48,17 @@ def decimal_bytes(unscaled: int) -> bytes:
 
 def date_of(days: int) -> object:
     try:
-        return _EPOCH.date() + timedelta(days)
+        return _EPOCH + timedelta(days)
     except OverflowError:
         return misfit("outside the years 1 to 9999")
 
 
 def instant_of(ticks: int, ticks_per_second: int) -> object:
-    micros, finer = divmod(ticks * (10**9 // ticks_per_second), 1000)
-    try:
-        instant = _EPOCH + timedelta(0, 0, micros)
-    except OverflowError:
+    return instant_at(ticks // ticks_per_second, ticks % ticks_per_second * (10**9 // ticks_per_second))
+
+
+def instant_at(seconds: int, nanos: int) -> object:
+    if not _SECONDS_MIN <= seconds <= _SECONDS_MAX or not 0 <= nanos < 10**9:
         return misfit("outside the years 1 to 9999")
-    return instant.isoformat(timespec="microseconds").replace("+00:00", f"{finer:03}Z") if finer else instant
+    instant = datetime.fromtimestamp(seconds, UTC)
+    return f"{_quoted(instant)[1:-2].decode()}.{str(nanos + 10**9)[1:].rstrip('0')}Z" if nanos else instant

@@ -11,7 +11,8 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
-from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.descriptor import Descriptor, FieldDescriptor, FileDescriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
@@ -116,7 +117,15 @@ def _record(message: Descriptor, names: Sequence[str], paths: Sequence[str], col
         for name, path in zip(names, paths, strict=True)
         if (getter := _getter(message, path, items.get(name, ()), is_op=name == OP_FIELD))
     ]
-    return lambda found: {name: value for name, get in getters if (value := get(found)) is not None}
+
+    def record(found: Any) -> dict[str, object]:
+        fields = {}
+        for name, get in getters:
+            if (value := get(found)) is not None:
+                fields[name] = value
+        return fields
+
+    return record
 
 
 def _getter(message: Descriptor, path: str, items: Sequence[Column], *, is_op: bool) -> _Spell | None:
@@ -153,7 +162,11 @@ def _spelling(field: FieldDescriptor) -> _Spell | None:
     if field.enum_type is not None:
         symbols = {value.number: value.name for value in reversed(field.enum_type.values)}
         return lambda number: symbols.get(number, number)
-    return _SCALARS.get(field.type)
+    return None if field.type == _F.TYPE_STRING and _is_proto3(field.file) else _SCALARS.get(field.type)
+
+
+def _is_proto3(file: FileDescriptor) -> bool:
+    return FileDescriptorProto.FromString(file.serialized_pb).syntax == "proto3"
 
 
 def _single(value: float) -> str:
@@ -176,7 +189,7 @@ _SCALARS: dict[int, _Spell] = {
 _KNOWN: dict[str, tuple[object, _Spell | None]] = {
     "google.protobuf.Timestamp": (
         [("seconds", _F.TYPE_INT64), ("nanos", _F.TYPE_INT32)],
-        lambda time: logical.instant_of(time.seconds * 10**9 + time.nanos, 10**9),
+        lambda time: logical.instant_at(time.seconds, time.nanos),
     ),
     "google.type.Date": (
         [("year", _F.TYPE_INT32), ("month", _F.TYPE_INT32), ("day", _F.TYPE_INT32)],
