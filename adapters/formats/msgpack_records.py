@@ -1,18 +1,16 @@
 """MessagePack: one map a message. A float stands for the shortest decimal that gives it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
-from io import BufferedReader
 
 import msgspec
 import pyarrow as pa
 
 from postline.adapters.arrivals import Decoded, Messages
-from postline.adapters.formats.blocks import BLOCK_BYTES, FileError
 from postline.adapters.formats.encode import JsonEncoder, Rows
-from postline.adapters.formats.fields import NESTING_MAX, RECORD_BYTES_MAX
+from postline.adapters.formats.fields import NESTING_MAX
 from postline.adapters.formats.json_records import JsonDecoder
-from postline.adapters.formats.payloads import joined, splitter
+from postline.adapters.formats.payloads import splitter
 from postline.adapters.formats.transcoding import Fault, Transcoder, Transcript, refusal_of
 from postline.views.plan.program import Element
 from postline.views.plan.types import Column
@@ -28,24 +26,6 @@ class MsgpackDecoder:
 
     def split(self, payloads: Messages) -> tuple[Messages, pa.Array]:
         return _split(payloads)
-
-    def read(self, stream: BufferedReader) -> Iterator[Messages]:
-        """A file of maps end to end, a block at a time. May raise FileError."""
-        rest = b""
-        while block := stream.read(max(BLOCK_BYTES, len(rest))):
-            if len(rest) > RECORD_BYTES_MAX:
-                raise FileError(
-                    f"no MessagePack map ends in {RECORD_BYTES_MAX >> 20} MiB of it. Write maps end to end."
-                )
-            data = rest + block
-            if stream.peek(1):  # The last record may go on in the next block.
-                messages = _split(joined([data]))[0]
-                is_array = _HEADS[4 * data[0]] == _Tag.ARRAY
-                rest = data if is_array else data[messages.starts[-1].as_py() :]
-                if len(rest) < len(data):
-                    yield Messages(messages.data, messages.starts[:-1], messages.ends[:-1])
-            else:
-                yield _split(joined([data]))[0]
 
     def decode(self, messages: Messages) -> Decoded:
         texts, faults = _TRANSCODE(messages)

@@ -1,6 +1,5 @@
 """The setting `columns`, and payloads that hold many records."""
 
-import io
 import json
 
 import msgpack
@@ -9,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from postline.adapters.formats import Reading, Writing, decoder, encoder, msgpack_records
+from postline.adapters.formats import Reading, Writing, decoder, encoder
 from tests.adapters.decoding import BAD, damaged, declared, messages_of, results
 
 ELEMENT = declared("CREATE WINDOW w (id BIGINT PRIMARY KEY, copy TEXT, city TEXT, zip TEXT)")
@@ -81,12 +80,8 @@ def test_cutting_a_damaged_payload_loses_nothing():
         assert b"".join(pieces) in (payload, payload[1:])
 
 
-def test_msgpack_is_written_and_read_as_a_file(monkeypatch):
+def test_msgpack_is_written():
     rows = [{"id": n, "copy": None, "city": "é" * n, "zip": "1"} for n in range(40)]
     table = pa.Table.from_pylist(rows, pa.schema(column.arrow for column in ELEMENT.columns))
     packed = encoder(ELEMENT, Writing(format="msgpack"), "").encode(table).to_pylist()
     assert list(map(msgpack.unpackb, packed)) == rows
-    monkeypatch.setattr(msgpack_records, "BLOCK_BYTES", 70)
-    for data in (b"".join(packed), msgpack.packb(rows)):
-        lots = decoder(ELEMENT, Reading(format="msgpack")).read(io.BufferedReader(io.BytesIO(data)))
-        assert [each for lot in lots for each in lot.take(pa.arange(0, len(lot))).to_pylist()] == packed

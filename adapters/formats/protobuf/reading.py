@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
-from google.protobuf.descriptor import Descriptor, FieldDescriptor, FileDescriptor
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
@@ -162,11 +162,11 @@ def _spelling(field: FieldDescriptor) -> _Spell | None:
     if field.enum_type is not None:
         symbols = {value.number: value.name for value in reversed(field.enum_type.values)}
         return lambda number: symbols.get(number, number)
-    return None if field.type == _F.TYPE_STRING and _is_proto3(field.file) else _SCALARS.get(field.type)
+    return None if field.type == _F.TYPE_STRING and _is_proto3(field) else _SCALARS.get(field.type)
 
 
-def _is_proto3(file: FileDescriptor) -> bool:
-    return FileDescriptorProto.FromString(file.serialized_pb).syntax == "proto3"
+def _is_proto3(field: Any) -> bool:
+    return FileDescriptorProto.FromString(field.file.serialized_pb).syntax == "proto3"
 
 
 def _single(value: float) -> str:
