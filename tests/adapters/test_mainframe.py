@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from postline.adapters import formats
 from postline.adapters.contract import SettingsError
 from postline.adapters.formats.blocks import FileError
 from postline.adapters.formats.mainframe import MainframeDecoder, Plan
@@ -130,7 +131,12 @@ ORDER = """\
 """
 ORDER_COLUMNS = """order_id TEXT, placed DATE, payer_name TEXT, payee_id BIGINT, second_fee BIGINT,
     fee STRUCT(amount BIGINT)[], line STRUCT(item TEXT, price DECIMAL(4, 2))[]"""
-ORDER_NAMES = {"payer_name": "payer.name", "payee_id": "PAYEE.NAME", "second_fee": "FEE(2)", "line.price": "COST"}
+ORDER_NAMES = {
+    "payer_name": "payer.name",
+    "payee_id": "PAYEE.NAME",
+    "second_fee": "FEE(2)",
+    "line": "LINE: price = COST",
+}
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "cp1047", "cp273"])
@@ -151,6 +157,17 @@ def test_groups_tables_and_redefinitions(reader, encoding, source):
     ]
     reason = decoder.decode(messages_of(records[5:])).refusals["reason"][0].as_py()
     assert reason.startswith('line[1].price: COST, at byte 25, holds "?1" (hex ')
+
+
+def test_an_input_s_settings_reach_the_decoder(tmp_path):
+    (path := tmp_path / "r.cpy").write_text("01 R. 02 T OCCURS 2. 03 A PIC X. 03 F COMP-1 OCCURS 2.")
+    element = declared("CREATE STREAM s (legs STRUCT(side TEXT, rate DOUBLE)[]);")
+    columns = {"legs": "T: side = A, rate = F(2)"}
+    reading = formats.Reading(format="copybook", copybook=path, columns=columns, framing="rdw", floats="ieee")
+    reading.check(element, ())
+    record = struct.pack(">HHcffcff", 22, 0, b"\xc4", 1, 2, b"\xc3", 3, 4)
+    (row,) = results(element, formats.decoder(element, reading).decode(messages_of([record])))
+    assert row["legs"] == [{"side": "D", "rate": 2}, {"side": "C", "rate": 4}]
 
 
 def test_times_and_text(reader):
@@ -198,7 +215,7 @@ def test_framings(reader, monkeypatch):
         ("01 R.\n 05 V.", "r.cpy:2:5: V needs a picture"),
         ("01 R.\n COPY OTHER.", "r.cpy:2:2: COPY is not followed"),
         ("01 R.\n 05 V PIC X(999999) OCCURS 999999.", "r.cpy:2:5: A record can be at most 16 MiB"),
-        ("01 R.\n 05 V PIC 9 OCCURS 2.", 'Write columns."v" = "V(1)"'),
+        ("01 R.\n 05 V PIC 9 OCCURS 2.", 'Name it in columns as "V(1)"'),
         ("01 R. 05 N PIC 9. 05 T PIC 9 OCCURS 2 DEPENDING N. 05 V PIC 9.", "its place varies with the length of T"),
         ("01 R. 05 A. 10 V PIC 9. 05 B. 10 V PIC 9.", "v could be R.A.V or R.B.V"),
         ("01 R. 05 TRAN-V PIC 9.", "no item for the column v. Did you mean TRAN-V?"),

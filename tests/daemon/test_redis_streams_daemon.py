@@ -75,6 +75,8 @@ def test_each_entry_goes_through_once_despite_kills_and_a_failover_to_a_replica_
                 expect(master, sent + 50)
                 assert replica.xlen("postline:journal") == sent
                 first.kill()
-                wait_for(lambda: replica.role()[0] == b"master")
+                # The promotion hangs up on the replica's clients, so the sentinel's word is awaited.
+                wait_for(lambda: "+switch-master" in (sentinel.folder / "server.log").read_text())
+                replica.connection_pool.disconnect()
                 add(replica, range(sent + 51, sent + 61))
                 expect(replica, sent + 60)

@@ -1,7 +1,7 @@
 """Finds the item of a copybook that each column reads: by its name, or by what `columns` says.
 
 `columns` spells an item as GROUP.ITEM, with as many of its groups as make it unique, and ITEM(2) picks an occurrence.
-The key for a field of a list's struct is COLUMN.FIELD.
+For a list it may go on to name the items of its struct's fields, as in `LEG: amount = LEG-AMT, account = LEG-ACCT`.
 """
 
 import re
@@ -31,13 +31,19 @@ class Matcher:
     """Raises SettingsError, or ProgramError to point at an item."""
 
     def __init__(self, copybook: Copybook, columns: Mapping[str, str]) -> None:
-        self._copybook, self._unused = copybook, {name.lower(): (name, item) for name, item in columns.items()}
+        self._copybook = copybook
+        self._unused: dict[str, tuple[str, str]] = {}  # By column, or COLUMN.FIELD: its setting, and its item.
+        for name, value in columns.items():
+            item, _, fields = value.partition(":")
+            self._unused[name.lower()] = name, item
+            for pair in re.findall(r"(?:\([^()]*\)|[^,])+", fields):
+                field, _, item = pair.partition("=")
+                self._unused[f"{name}.{field.strip()}".lower()] = name, item
 
     def slots(self, element: Element) -> list[Match | None]:
         matches = [self._match(column, column.name, None) for column in (*element.columns, Column(OP_FIELD, TEXT))]
-        for name, _ in self._unused.values():
-            hint = did_you_mean(name, [column.name for column in element.columns])
-            raise SettingsError(f"{element.name} has no column {name}.{hint}", "columns", name)
+        for key, (name, _) in self._unused.items():
+            raise SettingsError(f"{element.name} has no column or field {key}.", "columns", name)
         for column, match in zip(element.columns, matches, strict=False):
             if match is None and (column in element.key_columns or not column.nullable or not any(matches)):
                 raise SettingsError(
@@ -68,8 +74,7 @@ class Matcher:
             return None
         if len(found) > 1:
             raise SettingsError(
-                f"{key} could be {found[0].path} or {found[1].path}. "
-                f'Say which, as in columns."{key}" = "{found[0].path}".',
+                f'{key} could be {found[0].path} or {found[1].path}. Say which in columns, as in "{found[0].path}".',
                 *path,
             )
         item, subscripts = found[0], [int(each) for each in re.findall("[0-9]+", parts[2] or "")]
@@ -110,7 +115,7 @@ def _offset(item: Item, tables: Sequence[Item], subscripts: Sequence[int], key: 
         example = f"{item.name}({', '.join('1' for _ in tables)})" if tables else item.name
         raise refuse(
             f"This is in {len(tables)} OCCURS, and {key} picks from {len(subscripts)}. "
-            f'Write columns."{key}" = "{example}", or read a table as a list of structs.'
+            f'Name it in columns as "{example}", or read a table as a list of structs.'
         )
     for table, subscript in zip(tables, subscripts, strict=True):
         if not 1 <= subscript <= (table.entry.occurs or 1):
