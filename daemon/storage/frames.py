@@ -6,13 +6,14 @@
               parts: each one Arrow IPC record batch
 
 Checksums are CRC-32C. Each part has its own, so a reader pays only for those that it takes. A schema is written when
-its name is first used in a file. The marker is random, so no record can imitate a frame, and frames can be found
-again beyond damage. Nothing is compressed: LZ4 saves two fifths of the bytes, but triples the CPU time.
+its name is first used in a stretch of the file, so reading can begin at any stretch's first frame. The marker is
+random, so no record can imitate a frame, and frames can be found from any byte: by bisection, or beyond damage.
+Nothing is compressed: LZ4 saves two fifths of the bytes, but triples the CPU time.
 """
 
-import mmap
 import os
 import struct
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ _PREFIX = struct.Struct("<8sQQ?II")
 _CHECKSUM = struct.Struct("<I")
 HEADING_BYTES = _HEADING.size + _CHECKSUM.size
 _PREFIX_BYTES = _PREFIX.size + _CHECKSUM.size
+STRETCH_BYTES = 256 << 10
+_SEARCH_BYTES = 64 << 10
 _BUFFERS_PER_WRITE_MAX = 1024
 
 
@@ -53,18 +56,18 @@ class Frame:
     end: int
 
 
-def _sealed(data: bytes) -> bytes:
+def sealed(data: bytes) -> bytes:
     return data + _CHECKSUM.pack(crc32c(data))
 
 
-def _is_sealed(data: bytes, size: int) -> bool:
-    return len(data) == size and _sealed(data[: -_CHECKSUM.size]) == data
+def is_sealed(data: bytes, size: int) -> bool:
+    return len(data) == size and sealed(data[: -_CHECKSUM.size]) == data
 
 
 def write_heading(descriptor: int, log_id: str) -> bytes:
     """Begin a file, and return its marker."""
     marker = os.urandom(8)
-    write_all(descriptor, [_sealed(_HEADING.pack(_MAGIC, FORMAT, bytes.fromhex(log_id), marker))])
+    write_all(descriptor, [sealed(_HEADING.pack(_MAGIC, FORMAT, bytes.fromhex(log_id), marker))])
     return marker
 
 
@@ -85,6 +88,7 @@ class FrameWriter:
         self._descriptor = descriptor
         self._marker = marker
         self._schemas: dict[str, pa.Schema] = {}
+        self.offset = os.fstat(descriptor).st_size  # Of the next frame, if nothing else is written to the file.
 
     def write(
         self,
@@ -104,22 +108,26 @@ class FrameWriter:
             bodies.append(body := batch.serialize())
             parts.append((name, body.size, crc32c(body)))
         metadata = msgpack.packb((notes, parts, schemas))
-        prefix = _sealed(_PREFIX.pack(self._marker, commit, synced, is_last, len(metadata), crc32c(metadata)))
+        prefix = sealed(_PREFIX.pack(self._marker, commit, synced, is_last, len(metadata), crc32c(metadata)))
         write_all(self._descriptor, [prefix, metadata, *bodies])
-        return len(prefix) + len(metadata) + sum(length for _, length, _ in parts)
+        start = self.offset
+        self.offset += len(prefix) + len(metadata) + sum(length for _, length, _ in parts)
+        if self.offset // STRETCH_BYTES > start // STRETCH_BYTES:
+            self._schemas.clear()
+        return self.offset - start
 
 
 class FrameReader:
-    """Reads one file from its start. It may follow a writer, if asked only for frames that are already whole."""
+    """Reads one file. It may follow a writer, if asked only for frames that are already whole."""
 
     def __init__(self, path: Path, log_id: str) -> None:
-        self._path = path
+        self.path = path
         self._log_id = log_id
         self._schemas: dict[str, pa.Schema] = {}
         self.offset = HEADING_BYTES  # Of the next frame.
 
     def __enter__(self) -> "FrameReader":
-        self._descriptor = os.open(self._path, os.O_RDONLY)
+        self._descriptor = os.open(self.path, os.O_RDONLY)
         try:
             self.marker = self._read_heading()
         except BaseException:
@@ -132,8 +140,8 @@ class FrameReader:
 
     def __iter__(self) -> Iterator[Frame]:
         while data := os.pread(self._descriptor, _PREFIX_BYTES, self.offset):
-            if not _is_sealed(data, _PREFIX_BYTES):
-                raise Damaged(self._path, f"no frame starts at byte {self.offset}")
+            if not is_sealed(data, _PREFIX_BYTES):
+                raise Damaged(self.path, f"no frame starts at byte {self.offset}")
             prefix = _Prefix(*_PREFIX.unpack_from(data))
             start = self.offset + _PREFIX_BYTES
             notes, parts, schemas = msgpack.unpackb(self._read(start, prefix.metadata_bytes, prefix.metadata_checksum))
@@ -146,6 +154,8 @@ class FrameReader:
         """Some parts of the frame that was read last, by name."""
         found = defaultdict(list)
         for name, body in self._bodies(frame, wanted):
+            if name not in self._schemas:
+                raise Damaged(self.path, f"a frame before byte {frame.start} is unreadable")
             found[name].append(pa.ipc.read_record_batch(pa.py_buffer(body), self._schemas[name]))
         return dict(found)
 
@@ -153,24 +163,43 @@ class FrameReader:
         for _ in self._bodies(frame, lambda _: True):
             pass
 
-    def last_synced(self, start: int) -> int:
-        """The latest commit that any readable frame from byte `start` on knew to be on disk."""
-        synced = 0
-        with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as content:
-            while (start := content.find(self.marker, start)) >= 0:
-                if _is_sealed(data := content[start : start + _PREFIX_BYTES], _PREFIX_BYTES):
-                    synced = max(synced, _Prefix(*_PREFIX.unpack_from(data)).synced)
-                start += 1
-        return synced
+    @property
+    def size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+    def skip_towards(self, commit: int) -> int | None:
+        """Skip whole stretches of earlier commits. If there are any, return the commit of the next frame."""
+        size = self.size
+
+        def is_too_far(start: int) -> bool:
+            return next((prefix.commit for _, prefix in self._prefixes(start, size)), commit) >= commit
+
+        starts = range(STRETCH_BYTES, size, STRETCH_BYTES)
+        if not (skipped := bisect_left(starts, True, key=is_too_far)):
+            return None
+        self.offset, prefix = next(self._prefixes(starts[skipped - 1], size))
+        return prefix.commit
+
+    def last_synced(self, start: int, end: int) -> int:
+        """The latest commit that any readable frame between these bytes knew to be on disk."""
+        return max((prefix.synced for _, prefix in self._prefixes(start, end)), default=0)
+
+    def _prefixes(self, start: int, end: int) -> Iterator[tuple[int, _Prefix]]:
+        """Each sound one that begins between these bytes, and where."""
+        for offset in range(start, end, _SEARCH_BYTES):
+            content, found = os.pread(self._descriptor, _SEARCH_BYTES + _PREFIX_BYTES, offset), -1
+            while 0 <= (found := content.find(self.marker, found + 1)) < min(_SEARCH_BYTES, end - offset):
+                if is_sealed(data := content[found : found + _PREFIX_BYTES], _PREFIX_BYTES):
+                    yield offset + found, _Prefix(*_PREFIX.unpack_from(data))
 
     def _read_heading(self) -> bytes:
         data = os.pread(self._descriptor, HEADING_BYTES, 0)
-        if not (data.startswith(_MAGIC) and _is_sealed(data, HEADING_BYTES)):
-            raise Damaged(self._path, "its heading is unreadable")
+        if not (data.startswith(_MAGIC) and is_sealed(data, HEADING_BYTES)):
+            raise Damaged(self.path, "its heading is unreadable")
         _, version, log_id, marker = _HEADING.unpack_from(data)
-        check_format(self._path, version)
+        check_format(self.path, version)
         if log_id.hex() != self._log_id:
-            raise Damaged(self._path, f"it belongs to log {log_id.hex()}, not {self._log_id}")
+            raise Damaged(self.path, f"it belongs to log {log_id.hex()}, not {self._log_id}")
         return bytes(marker)
 
     def _bodies(self, frame: Frame, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
@@ -183,5 +212,5 @@ class FrameReader:
     def _read(self, start: int, length: int, checksum: int) -> bytes:
         data = os.pread(self._descriptor, length, start)
         if len(data) != length or crc32c(data) != checksum:
-            raise Damaged(self._path, f"the {length} bytes from byte {start} fail their checksum")
+            raise Damaged(self.path, f"the {length} bytes from byte {start} fail their checksum")
         return data

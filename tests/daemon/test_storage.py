@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import stat
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
@@ -10,7 +12,7 @@ import pytest
 from postline.daemon.books import Entry
 from postline.daemon.commits import Commit
 from postline.daemon.errors import UserError
-from postline.daemon.storage import frames, log
+from postline.daemon.storage import frames, log, watermark
 from postline.daemon.storage.folder import open_folder
 from postline.daemon.storage.snapshots import Snapshot, worth_keeping
 from postline.views.events import ANSWERS, Events, Posting, Time
@@ -40,6 +42,11 @@ def write(folder, *groups):
 def replayed(folder, after=0):
     with open_folder(folder, PROGRAM) as data:
         return [each.number for each, _ in data.log.replay(after)]
+
+
+def before_the_sync(folder, last_synced):
+    """Put the watermark where a crash during the write after this commit would leave it."""
+    watermark.write_watermark(folder / "log", json.loads((folder / "identity.json").read_text())["log_id"], last_synced)
 
 
 def segments(folder):
@@ -81,6 +88,7 @@ def test_a_tail_torn_at_any_byte_loses_only_the_unfinished_commit(tmp_path):
     content = path.read_bytes()
     for length in range(first, second, 7):
         path.write_bytes(content[:length])
+        before_the_sync(tmp_path, 1)
         assert (replayed(tmp_path), path.stat().st_size) == ([1], first)
     write(tmp_path, [commit(2)])
     assert replayed(tmp_path) == [1, 2]
@@ -89,18 +97,21 @@ def test_a_tail_torn_at_any_byte_loses_only_the_unfinished_commit(tmp_path):
 def test_a_hole_in_the_last_write_is_a_torn_tail_even_if_whole_commits_follow(tmp_path):
     first, _ = write(tmp_path, [commit(1)], [commit(2), commit(3)])
     flip(segments(tmp_path)[0], first + 60)
+    before_the_sync(tmp_path, 1)
     assert replayed(tmp_path) == [1]
 
 
-def test_damage_to_any_synced_byte_is_refused_and_nothing_is_cut(tmp_path):
-    first, second = write(tmp_path, [commit(1, entries=2)], [commit(2)])
+@pytest.mark.parametrize("marked", [0, 2])
+def test_damage_to_any_synced_byte_is_refused_and_nothing_is_cut(tmp_path, marked):
+    ends = write(tmp_path, [commit(1, entries=2)], [commit(2)])
     (path,) = segments(tmp_path)
-    for offset in range(0, first, 3):
+    before_the_sync(tmp_path, marked)
+    for offset in range(0, ends[marked == 2], 5):
         flip(path, offset)
         with pytest.raises(UserError, match=f"{path.name} is damaged"):
             replayed(tmp_path)
         flip(path, offset)
-    assert (replayed(tmp_path), path.stat().st_size) == ([1, 2], second)
+    assert (replayed(tmp_path), path.stat().st_size) == ([1, 2], ends[1])
 
 
 @pytest.mark.parametrize(
@@ -121,6 +132,7 @@ def test_a_log_that_ends_before_a_snapshot_is_refused(tmp_path):
     with open_folder(tmp_path, PROGRAM) as data:
         data.snapshots.write(Snapshot(1, {}, {}, []))
     flip(segments(tmp_path)[0], -1)
+    before_the_sync(tmp_path, 0)
     with pytest.raises(UserError, match="ends at commit 0, but a snapshot has commit 1"):
         replayed(tmp_path)
 
@@ -175,9 +187,56 @@ def test_newer_formats_are_refused(tmp_path, monkeypatch):
         write(tmp_path)
 
 
-@pytest.mark.parametrize("pattern", ["identity.json", "log/*"])
+@pytest.mark.parametrize("pattern", ["identity.json", "log/*.log"])
 def test_a_half_deleted_folder_is_not_taken_for_a_new_one(tmp_path, pattern):
     write(tmp_path, [commit(1)])
     next(tmp_path.glob(pattern)).unlink()
     with pytest.raises(UserError, match="is damaged"):
         write(tmp_path)
+
+
+@pytest.mark.parametrize("harm", [os.unlink, lambda path: os.truncate(path, frames.HEADING_BYTES)])
+def test_the_loss_of_the_last_commits_is_noticed_even_after_a_kill(tmp_path, monkeypatch, harm):
+    monkeypatch.setattr(log, "SEGMENT_BYTES", 100)
+    with open_folder(tmp_path / "live", PROGRAM) as data:
+        for number in (1, 2):
+            data.log.append([commit(number)])
+        killed = shutil.copytree(data.path, tmp_path / "killed")
+    harm(segments(killed)[-1])
+    with pytest.raises(UserError, match="the log ends at commit 1, but commit 2 was synced"):
+        replayed(killed)
+
+
+@pytest.mark.parametrize("harm", [os.unlink, lambda path: flip(path, 20)])
+def test_a_harmed_watermark_is_made_again(tmp_path, harm):
+    write(tmp_path, [commit(1)])
+    harm(tmp_path / "log" / "synced")
+    assert replayed(tmp_path) == [1]
+    flip(segments(tmp_path)[0], -1)
+    with pytest.raises(UserError, match="is damaged"):
+        replayed(tmp_path)
+
+
+def test_a_range_is_found_without_reading_up_to_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(frames, "STRETCH_BYTES", 4096)
+    write(tmp_path, *([commit(number, entries=1 + number % 7)] for number in range(1, 30)))
+    write(tmp_path, [commit(number) for number in range(30, 60)])
+    with open_folder(tmp_path, PROGRAM) as data:
+        for after in range(58):
+            found = [(each.number, len(each.entries)) for each, _ in data.log.replay(after, after + 2)]
+            assert found == [(number, 1 + number % 7 * (number < 30)) for number in (after + 1, after + 2)]
+        flip(segments(tmp_path)[0], frames.HEADING_BYTES)
+        assert [each.commit for each in data.log.outbound(20, ["journal"], 22)] == [21, 22]
+
+
+def test_threads_read_whole_commits_while_the_log_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(log, "SEGMENT_BYTES", 20_000)
+    monkeypatch.setattr(frames, "STRETCH_BYTES", 4096)
+    with open_folder(tmp_path, PROGRAM) as data, ThreadPoolExecutor(3) as pool:
+        reads = []
+        for number in range(1, 80):
+            data.log.append([commit(number, entries=2)])
+            reads.append(pool.submit(list, data.log.replay(max(number - 5, 0))))
+        for number, read in enumerate(reads, 1):
+            numbers = [each.number for each, _ in read.result() for _ in each.entries]
+            assert numbers == sorted(2 * [*range(max(number - 4, 1), max(number, numbers[-1]) + 1)])
