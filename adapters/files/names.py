@@ -2,7 +2,7 @@
 
 import os
 import re
-from pathlib import Path, PurePath
+from pathlib import Path
 
 FORMATS = {
     ".jsonl": "json",
@@ -22,12 +22,12 @@ _UNFINISHED = re.compile(r"^[._]|^~\$|(~|\.(tmp|temp|part|partial|filepart|crdow
 
 
 def codec_of(name: str) -> str | None:
-    return CODECS.get(PurePath(name.lower()).suffix)
+    return CODECS.get(name[name.rfind(".") :].lower())
 
 
 def format_of(name: str) -> str | None:
-    path = PurePath(name.lower())
-    return FORMATS.get(PurePath(path.stem).suffix if path.suffix in CODECS else path.suffix)
+    plain = name.rpartition(".")[0] if codec_of(name) else name
+    return FORMATS.get(plain[plain.rfind(".") :].lower())
 
 
 def is_unfinished(name: str) -> bool:
@@ -39,7 +39,7 @@ def natural(name: str) -> list[str]:
     return [piece.zfill(32) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
 
 
-def label(path: Path) -> str:
+def label(path: Path | str) -> str:
     """For messages and positions, which must be text though a name need not be."""
     return os.fsencode(path).decode(errors="replace")
 

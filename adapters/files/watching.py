@@ -102,7 +102,7 @@ class Watcher:
         self._passed.add(version)
 
     def _post(self, path: Path, file: BufferedReader, version: _Version) -> Iterator[Arrival]:
-        format, marks, name = self._reader.format(path), self._book.marks, label(Path(path.name))
+        format, marks, name = self._reader.format(path), self._book.marks, label(path.name)
         survey = _survey(content(file, path.name), marks.get(f"size/{name}", 0))
         keys, posted = self._posted(survey, name, version)
         begun = {f"content/{name}": survey.digest, f"size/{name}": survey.size, f"whole/{name}": 0}
