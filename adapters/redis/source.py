@@ -122,7 +122,9 @@ class RedisSource:
 
     def _part(self, stream: Cursor, entries: Entries) -> Part:
         def positions(rows: pa.Array) -> pa.Array:
-            ids = map(entries.id_of, rows.to_pylist())
+            ids = zip(
+                entries.milliseconds.take(rows).to_pylist(), entries.sequences.take(rows).to_pylist(), strict=True
+            )
             return pa.array([f"{stream.settings.stream}@{time}-{sequence}" for time, sequence in ids], pa.string())
 
         decoded = self._decoders[stream].decode(entries.messages)
