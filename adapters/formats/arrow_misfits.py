@@ -16,7 +16,7 @@ def misfits(declared: Type, values: pa.Array) -> pa.Array:
     elif declared.is_exact and (pa.types.is_integer(kind) or pa.types.is_decimal(kind)):
         limit = 10.0 ** (declared.precision - declared.scale) if declared.kind is Kind.DECIMAL else 2.0**63
         found = pc.greater_equal(pc.abs(values.cast(pa.float64(), safe=False)), limit)
-        if pa.types.is_decimal(kind) and 0 <= declared.scale < kind.scale <= kind.precision:
+        if pa.types.is_decimal(kind) and declared.scale < kind.scale:
             wide = values.cast(pa.decimal256(kind.precision, kind.scale))
             cut = wide.cast(pa.decimal256(kind.precision, declared.scale), safe=False)
             found = pc.or_(found, pc.not_equal(cut.cast(wide.type, safe=False), wide))

@@ -158,7 +158,7 @@ class ArrowDecoder:
 
     def _convert(self, rows: _Rows) -> Decoded:
         columns = self._element.columns
-        is_plain = len(columns) not in rows.values and _is_small(rows.values)  # An `_op` changes what a NULL means.
+        is_plain = len(columns) not in rows.values and _may_cast(rows.values)  # An `_op` changes what a NULL means.
         typed = {n: _fitted(columns[n].type, values) for n, values in rows.values.items() if is_plain}
         others = {slot: values for slot, values in rows.values.items() if typed.get(slot) is None}
         bad, refusals = self._sift(rows.headings, others, typed) if is_plain and others else (None, _NO_REFUSALS)
@@ -202,9 +202,11 @@ def _limit(size: int) -> None:
         raise Refusal(Code.TOO_LARGE, reason)
 
 
-def _is_small(values: Mapping[int, pa.Array]) -> bool:
-    """Whether no row can be over the limit of a record."""
-    return sum(map(expanded_bytes, values.values())) <= RECORD_BYTES_MAX
+def _may_cast(columns: Mapping[int, pa.Array]) -> bool:
+    """Not if a row might be over the limit of a record, nor with an odd scale, on which Arrow's casts crash."""
+    decimals = (values.type for values in columns.values() if pa.types.is_decimal(values.type))
+    are_usual = all(0 <= kind.scale <= kind.precision for kind in decimals)
+    return are_usual and sum(map(expanded_bytes, columns.values())) <= RECORD_BYTES_MAX
 
 
 def _take(values: pa.Array, rows: pa.Array) -> pa.Array:

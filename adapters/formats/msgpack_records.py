@@ -11,7 +11,8 @@ from postline.adapters.formats.encode import JsonEncoder, Rows
 from postline.adapters.formats.fields import NESTING_MAX
 from postline.adapters.formats.json_records import JsonDecoder
 from postline.adapters.formats.payloads import splitter
-from postline.adapters.formats.transcoding import Fault, Transcoder, Transcript, refusal_of
+from postline.adapters.formats.transcoding import Transcoder, refusal_of
+from postline.adapters.formats.transcript import Fault, Transcript
 from postline.views.plan.program import Element
 from postline.views.plan.types import Column
 from postline.views.staging import Int, Span, Var, block, count, either, give, loop, routine, select, when
@@ -155,13 +156,13 @@ def _timestamp(record: Transcript, length: Int) -> None:
 
 @routine
 def _skip(data: Span, start: Int, end: Int) -> Int:
-    """The place after a value, which is past `end` if it is cut short."""
+    """The place after a value, which is past `end` if it is cut short or malformed."""
     at, left = Var(start), Var(Int.of(1))
     with loop() as values:
         values.leave(at.value >= end)
         tag, width, short = _head(data.byte(at.value))
         number, at.value = Var(short), at.value + 1 + width
-        values.leave(at.value > end)
+        values.leave((at.value > end) | (tag == _Tag.UNUSED))
         with count(at.value, start=at.value - width) as n:
             number.value = number.value << 8 | data.byte(n)
         with either(tag >= _Tag.ARRAY) as (container, scalar):

@@ -83,6 +83,12 @@ def test_a_bad_message_costs_only_itself():
     assert whole.positions(pa.array([7])).to_pylist() == [6]
 
 
+@pytest.mark.parametrize(("scale", "value"), [(-2, 100), (2**30, BAD), (-(2**30), BAD)])
+def test_a_decimal_with_an_odd_scale(scale, value):
+    amounts = pa.array([1], pa.decimal128(9, 0)).view(pa.decimal128(9, scale))
+    assert column("amount", decode(ELEMENT, [message({"id": [1], "amount": amounts})], "arrow")) == [value]
+
+
 def test_damaged_messages_get_answers():
     good = message({"id": [1, 2], "note": pa.array(["a", "b"]).dictionary_encode(), "amount": [Decimal(1), None]})
     assert decode(ELEMENT, [*damaged([good], 1000), good], "arrow")[-1]["note"] == "b"

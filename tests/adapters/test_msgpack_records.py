@@ -61,6 +61,7 @@ def test_a_bad_message_costs_only_itself():
         good[:-1]: "unreadable",
         good + good: "unreadable",
         b"\xc1": "unreadable",
+        b"\x81\xc1\x01": "unreadable",
         msgpack.packb([]): "unreadable",
         b"\x82\xa2id\x01\xa2id\x02": "unreadable",
         b"\x81\xa4note\xa1\xff": "unreadable",

@@ -53,8 +53,10 @@ def plan_of(texts: Sequence[str], wanted: Collection[str]) -> bytes:
         planner.value(json.loads(texts[-1]), "")
         planner.step(Act.RETURN)
         return planner.packed()
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, struct.error) as error:
-        raise SchemaError(f"it is not a valid Avro schema ({type(error).__name__}: {error})") from None
+    except KeyError as error:
+        raise SchemaError(f"it is not a valid Avro schema: {error} is missing, or is not a type") from None
+    except (ValueError, TypeError, AttributeError, RecursionError, struct.error) as error:
+        raise SchemaError(f"it is not a valid Avro schema: {error}") from None
 
 
 class _Planner:

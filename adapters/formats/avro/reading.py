@@ -15,7 +15,8 @@ from postline.adapters.formats.json_records import JsonDecoder
 from postline.adapters.formats.payloads import uncut
 from postline.adapters.formats.registry import Schema, Schemas
 from postline.adapters.formats.settings import Reading, SchemaError, schema_text
-from postline.adapters.formats.transcoding import Fault, refusal_of
+from postline.adapters.formats.transcoding import refusal_of
+from postline.adapters.formats.transcript import Fault
 from postline.views.plan.program import Element
 
 

@@ -4,7 +4,8 @@ import struct
 
 from postline.adapters.formats.avro.plan import STEP, VARIABLE, Act
 from postline.adapters.formats.fields import NESTING_MAX
-from postline.adapters.formats.transcoding import Fault, Transcoder, Transcript
+from postline.adapters.formats.transcoding import Transcoder
+from postline.adapters.formats.transcript import Fault, Transcript
 from postline.views.staging import Block, Int, Span, Var, block, count, loop, select, when
 
 ENTRY = struct.Struct("2q")  # The id of a schema, and the length of its plan.
