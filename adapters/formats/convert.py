@@ -7,7 +7,7 @@ import pyarrow as pa
 from postline.adapters.arrivals import REFUSALS, Decoded
 from postline.adapters.formats.columns import CONVERT, FLAWED, TALLY, TEXT_SLACK_BYTES, TILE_ROWS, Reading, Step
 from postline.adapters.formats.fields import RECORD_BYTES_MAX, Fields, Form, Refusal, slot_names
-from postline.adapters.formats.reasons import bad_op, bad_value
+from postline.adapters.formats.reasons import bad_op, bad_values
 from postline.views.events import Code, Op, record_schema
 from postline.views.functions.scalars import Flaw
 from postline.views.plan.program import Access, Element
@@ -36,6 +36,8 @@ class Converter:
             for is_double in [step.reading is Reading.DOUBLE]
         ]
         self._doubles = [slot for slot, step in enumerate(self._steps) if step.reading is Reading.DOUBLE]
+        self._reasons = [bad_values(column, element.timestamp_unit) for column in element.columns]
+        self._reasons.append(lambda text, _: bad_op(element, text))
         CONVERT.compile()
 
     def convert(self, fields: Fields) -> Decoded:
@@ -77,14 +79,8 @@ class Converter:
     def _refusals(self, fields: Fields, flawed: Sequence[tuple[int, int, int]]) -> pa.Table:
         if not flawed and not fields.refusals:
             return _NO_REFUSALS
-        refusals = list(fields.refusals)
-        for row, slot, flaw in flawed:
-            text = fields.text(slot, row)
-            if slot == len(self._steps):
-                reason = bad_op(self._element, text)
-            else:
-                reason = bad_value(self._element.columns[slot], text, Flaw(flaw), self._element.timestamp_unit)
-            refusals.append((row, Code.BAD_VALUE, reason))
+        code, reasons = Code.BAD_VALUE, self._reasons
+        refusals = fields.refusals + [(row, code, reasons[n](fields.text(n, row), flaw)) for row, n, flaw in flawed]
         return pa.table(list(map(list, zip(*sorted(refusals), strict=True))), schema=REFUSALS)
 
 

@@ -128,7 +128,7 @@ class Fields:
     def text(self, slot: int, row: int) -> bytes:
         start, length = field_extent(self._words[slot * self.rows + row])
         if self.data is not None and start < self._data_bytes:
-            return bytes(self.data.slice(start, length))
+            return memoryview(self.data)[start : start + length].tobytes()
         start -= self._data_bytes
         return bytes(self.rewritten[start : start + length])
 

@@ -1,6 +1,8 @@
 """The words for a value that is refused: its column, the value, and the cure."""
 
 import re
+from collections.abc import Callable
+from functools import cache
 from json.encoder import encode_basestring
 
 from postline.views.functions.scalars import Flaw
@@ -21,8 +23,16 @@ _SPELLINGS = {
 }
 
 
-def bad_value(column: Column, text: bytes, flaw: Flaw, timestamp_unit: str | None) -> str:
-    return f"{column.name}: {shown(text)} {_complaint(column, text, flaw, timestamp_unit)}"
+def bad_values(column: Column, timestamp_unit: str | None) -> Callable[[bytes, int], str]:
+    """Gives the reason for a text and its Flaw. A feed may have many, so each complaint is worded only once."""
+    name, is_time = column.name, column.type.kind in (Kind.DATE, Kind.TIMESTAMP)
+    complaint = cache(lambda flaw, *looks: _complaint(column, Flaw(flaw), timestamp_unit, *looks))
+
+    def reason(text: bytes, flaw: int) -> str:
+        is_number, has_short_year = is_time and bool(_NUMBER.fullmatch(text)), is_time and bool(_SHORT_YEAR.match(text))
+        return f"{name}: {shown(text)} {complaint(flaw, is_number, has_short_year)}"
+
+    return reason
 
 
 def bad_op(element: Element, text: bytes) -> str:
@@ -39,16 +49,16 @@ def shown(text: bytes) -> str:
     return head if len(text) <= _SHOWN_BYTES_MAX else f"{head}... ({len(text):,} bytes)"
 
 
-def _complaint(column: Column, text: bytes, flaw: Flaw, timestamp_unit: str | None) -> str:
+def _complaint(column: Column, flaw: Flaw, timestamp_unit: str | None, is_number: bool, has_short_year: bool) -> str:
     kind = column.type
     match flaw, kind.kind:
-        case Flaw.SPELLING, Kind.TIMESTAMP if not timestamp_unit and _NUMBER.fullmatch(text):
+        case Flaw.SPELLING, Kind.TIMESTAMP if not timestamp_unit and is_number:
             return (
                 "is a number, not a TIMESTAMP: send ISO 8601, or say what it counts, as in WITH (timestamp_unit = 'ms')"
             )
-        case Flaw.SPELLING, Kind.DATE | Kind.TIMESTAMP if _SHORT_YEAR.match(text):
+        case Flaw.SPELLING, Kind.DATE | Kind.TIMESTAMP if has_short_year:
             return "has a year of two digits, which leaves its century open: write all four"
-        case Flaw.SPELLING, Kind.DATE if _NUMBER.fullmatch(text):
+        case Flaw.SPELLING, Kind.DATE if is_number:
             return "is a number, not a DATE: write YYYY-MM-DD, or in a spreadsheet format the column as dates"
         case Flaw.SPELLING, _:
             return f"is not a {kind}: {_SPELLINGS[kind.kind]}"
