@@ -5,6 +5,7 @@
     from_clause, tables, outputs            the clauses of one SELECT, bound
     rows, parts                             the row that a SELECT has so far, and the LOCAL elements that it needs
     joins, probes, grouping, tops           each clause as steps and parts; selects puts them in order
+    selection, writes                       the columns so far, as Logic Text sees them, and its WRITEs
     queries, unions, keys                   SELECTs as one element, with its key
     elements, options, rules, checks        one statement to its share of the plan
     compiler                                the order of all this

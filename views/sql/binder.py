@@ -21,6 +21,7 @@ from postline.views.sql.limits import EXPRESSION_DEPTH_MAX, EXPRESSION_SIZE_MAX
 from postline.views.sql.literals import Mistyped, number
 from postline.views.sql.parser import span_of
 from postline.views.sql.scope import Scope
+from postline.views.sql.selection import Selection
 from postline.views.sql.source import Abandoned, Name, Refusal, Span
 from postline.views.sql.syntax import SYNTAX
 from postline.views.sql.unsupported import only, unsupported
@@ -33,7 +34,7 @@ _COMPARISONS = {
     exp.GT: Function.GREATER,
     exp.GTE: Function.GREATER_OR_EQUAL,
 }
-_TOO_DEEP = f"This expression is over {EXPRESSION_DEPTH_MAX} operations deep. Compute a part in a LOCAL VIEW."
+TOO_DEEP = f"This expression is over {EXPRESSION_DEPTH_MAX} operations deep. Compute a part in a LOCAL VIEW."
 _TOO_LARGE = (
     f"This expression has over {EXPRESSION_SIZE_MAX:,} values and operations, counting those that aliases, IN, "
     "BETWEEN, NULLIF and CASE repeat. Compute a part in a LOCAL VIEW, or keep a long list in a WINDOW."
@@ -59,17 +60,18 @@ class Binder:
         self.scope = scope
         self.aggregates = aggregates
         self.aliases: dict[str, Expression] = {}  # Of the columns selected so far.
+        self.selection = Selection()
         self.group_keys: list[Expression] | None = None  # In HAVING, where an alias hides any other column.
         self.saw_aggregate = False
         self.calls_can_be_null = False  # As in a lenient element, or in a key that a subtotal leaves out.
         self._measures: dict[int, tuple[Call, int, int]] = {}  # By identity, and so it keeps each call alive.
         self._root: exp.Expr = exp.Null()
-        self._depth = 0
+        self.depth = 0
 
     def value(self, node: exp.Expr) -> Expression:
         self._root = node
         value = self.attempt(span_of(node), storable, self._bind(node))
-        self.catalog.spend(self._measure(value)[0], span_of(node))
+        self.spend(value, span_of(node))
         return value
 
     def condition(self, node: exp.Expr) -> Expression:
@@ -97,23 +99,36 @@ class Binder:
             self.scope.numbering.mentions[id(value)] = (value, Name(spelling or str(span), span))
         return value
 
+    def bounded(self, built: Expression, span: Span) -> Expression:
+        """A value that has just been built, unless it is past the limits."""
+        size, depth = self._measure(built)
+        if size > EXPRESSION_SIZE_MAX or depth > EXPRESSION_DEPTH_MAX:
+            raise Refusal(span, _TOO_LARGE if size > EXPRESSION_SIZE_MAX else TOO_DEEP)
+        return replace(built, nullable=True) if self.calls_can_be_null and isinstance(built, Call) else built
+
+    def spend(self, value: Expression, span: Span) -> None:
+        self.catalog.spend(self._measure(value)[0], span)
+
+    def overwrite(self, index: int, value: Expression) -> None:
+        """Give a selected column, and its alias, another value."""
+        self.selection.columns[index] = column = replace(self.selection.columns[index], value=value)
+        if column.alias:
+            self.aliases[column.alias] = value
+
     def _bind(self, node: exp.Expr) -> Expression:
         span = span_of(node)
-        if self._depth == EXPRESSION_DEPTH_MAX:
-            self.catalog.faults.add(span_of(self._root), _TOO_DEEP)
+        if self.depth == EXPRESSION_DEPTH_MAX:
+            self.catalog.faults.add(span_of(self._root), TOO_DEEP)
             return FAULTY
         value: Expression = FAULTY
-        self._depth += 1
+        self.depth += 1
         with self.catalog.faults.recovering():
             try:
                 built = self._build(node, str(span))
             except Mistyped as error:
                 raise Refusal(span, str(error)) from None
-            size, depth = self._measure(built)
-            if size > EXPRESSION_SIZE_MAX or depth > EXPRESSION_DEPTH_MAX:
-                raise Refusal(span, _TOO_LARGE if size > EXPRESSION_SIZE_MAX else _TOO_DEEP)
-            value = replace(built, nullable=True) if self.calls_can_be_null and isinstance(built, Call) else built
-        self._depth -= 1
+            value = self.bounded(built, span)
+        self.depth -= 1
         return value
 
     def _bind_all(self, *nodes: exp.Expr) -> list[Expression]:
@@ -224,6 +239,10 @@ class Binder:
         if type(node) is exp.Filter:
             self._bind_all(node.this)
             raise Refusal(span_of(node), "FILTER follows an aggregate. Elsewhere, use CASE.")
+        if node.name.upper() == "LOGIC":
+            from postline.views.logic.embedding import bind_logic  # Only a program that needs lark pays to load it.
+
+            return bind_logic(node, self, self._bind_all)
         only(node, "this", "expressions")
         return call_scalar(_called(node), node, self._bind_all, sql)
 
@@ -238,7 +257,7 @@ class Binder:
         """Values that are computed in a step of their own, and so are no part of the expression around them."""
         values = list(map(storable, self._bind_all(*nodes)))
         for node, value in zip(nodes, values, strict=True):
-            self.catalog.spend(self._measure(value)[0], span_of(node))
+            self.spend(value, span_of(node))
         return values
 
 

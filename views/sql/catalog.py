@@ -1,12 +1,19 @@
 """What is known of a program while it is being compiled."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from postline.views.faults import did_you_mean
 from postline.views.plan.program import Access, Element
 from postline.views.sql.limits import NAME_LENGTH_MAX, PROGRAM_SIZE_MAX
 from postline.views.sql.source import Abandoned, Faults, Name, Refusal, Span
+
+if TYPE_CHECKING:
+    from postline.views.sql.outputs import Branch
+    from postline.views.sql.selection import Write
 
 
 class Catalog:
@@ -18,6 +25,7 @@ class Catalog:
         self.is_complete = True  # Whether every file could be read to its end.
         self.back_dated: set[str] = set()  # Windows that say what a late row does.
         self.targets: set[str] = set()  # Of INSERT INTO, in lower case.
+        self.writes: list[tuple[Write, Branch]] = []  # Of Logic Text into streams, until they become rules.
         self.depths: dict[str, int] = {}  # Each max_depth.
         self.origins: dict[str, frozenset[str]] = {}  # The declared elements that an element's rows are from.
         self.bucket_widths: dict[tuple[str, int], int] = {}  # Microseconds from a column of a hop to its window's end.

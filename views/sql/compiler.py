@@ -62,10 +62,12 @@ def compile_program(sources: Mapping[str, str], modules: Mapping[str, str] | Non
                 element = plan_declaration(definition, catalog)
             catalog.add(apply_options(element, definition.options, catalog))
     rules = Rules(catalog)
+    rules.add_writes()
     for statement in statements:
         if isinstance(statement, Insert):
             with faults.recovering():
                 rules.add(redirected(statement))
+            rules.add_writes()
     checks = _plan_checks(statements, catalog, rules)
     faults.raise_if_any()
     return Program(tuple(catalog.elements.values()), tuple(rules.all), checks, texts, _fingerprint(spans, catalog))
@@ -159,4 +161,14 @@ def _fingerprint(spans: list[Span], catalog: Catalog) -> str:
     """Of the words and not of the plan, so that a new compiler leaves it alone. Case counts where readers see it."""
     readable = (element for element in catalog.elements.values() if element.access is not Access.LOCAL)
     names = sorted([element.name, *(column.name for column in element.visible_columns)] for element in readable)
-    return hashlib.sha256(json.dumps([[span.words for span in spans], names]).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([list(map(_words, spans)), names]).encode()).hexdigest()
+
+
+def _words(statement: Span) -> list[str]:
+    words = statement.words
+    for index, word in enumerate(words):
+        if word.startswith("$") and words[index - 2 : index] == ["LOGIC", "("]:
+            from postline.views.logic.embedding import words_of
+
+            words[index] = words_of(statement.at(statement.first + index))
+    return words

@@ -72,6 +72,7 @@ def bind_from(select: exp.Expr, binder: QueryBinder) -> FromClause:
         with binder.catalog.faults.recovering():
             _check_kind(node, joined, clause)
             joined.conditions = [*_using(node, joined, binder), *_on(node, binder)]
+        member.on, member.as_of = joined.conditions, span if joined.is_as_of else None
         member.outer |= side in ("LEFT", "FULL")
         for earlier in binder.scope.members[:-1]:
             earlier.outer |= side in ("RIGHT", "FULL")
@@ -131,7 +132,10 @@ def _on(node: exp.Expr, binder: QueryBinder) -> Iterator[Expression]:
     for term in terms(node.args["on"]) if node.args.get("on") else ():
         condition = binder.of_one_row(binder.condition(term), span_of(term), "ON")
         if binder.numbering.deferred_in(condition):
-            raise Refusal(span_of(term), "A subquery cannot be used in ON. Move it to WHERE, or JOIN it.")
+            raise Refusal(
+                span_of(term),
+                "A subquery cannot be used in ON, nor PRIOR or a dated lookup. Move it to WHERE, or JOIN it.",
+            )
         yield from conjuncts(condition)
 
 

@@ -8,7 +8,7 @@ from math import prod
 from sqlglot import exp
 
 from postline.views.plan.derived import references
-from postline.views.plan.expressions import ColumnRef, Expression, Literal, columns_read
+from postline.views.plan.expressions import Call, ColumnRef, Expression, Function, Literal
 from postline.views.plan.selects import Aggregate, Select
 from postline.views.sql.aggregates import Aggregates, has_aggregate
 from postline.views.sql.binder import Binder
@@ -91,7 +91,13 @@ def _check_count(sets: int, span: Span) -> None:
 
 
 def _is_of_one_row(value: Expression) -> bool:
-    return bool(columns_read(value)) and not has_aggregate(value)
+    return _varies(value) and not has_aggregate(value)
+
+
+def _varies(value: Expression) -> bool:
+    if isinstance(value, Call):
+        return value.function is Function.RUN_DATE or any(map(_varies, value.arguments))
+    return isinstance(value, ColumnRef)
 
 
 def group_rows(rows: Rows, group_by: GroupBy, aggregates: Aggregates, span: Span) -> Rows:

@@ -11,7 +11,7 @@ from postline.views.sql.catalog import Catalog
 from postline.views.sql.conversions import UNKNOWN, is_faulty
 from postline.views.sql.from_clause import FromClause, Joined
 from postline.views.sql.lookups import finds_one_row, plan_lookup
-from postline.views.sql.query_binder import Portion, QueryBinder
+from postline.views.sql.query_binder import Portion, Previous, QueryBinder
 from postline.views.sql.rows import Rows, conjuncts
 from postline.views.sql.source import Abandoned, Refusal
 from postline.views.sql.window_joins import join_window, prefer_key_columns, split_equalities
@@ -84,6 +84,9 @@ def _extend_stream(rows: Rows, clause: FromClause, where: _Where) -> None:
     own = (deferred for number, deferred in numbering.deferred.items() if number > clause.first.offset)
     portions = [deferred for deferred in own if isinstance(deferred, Portion)]
     amounts: dict[Portion, tuple[int, Expression]] = {}  # With the count of steps before each.
+    for deferred, results in numbering.results.items():
+        if isinstance(deferred, Previous) and rows.knows(deferred.value):
+            rows.read(results[0])
     is_own = True
     for join in clause.joins:
         due = [portion for portion in portions if portion not in amounts and rows.knows(portion.amount)]

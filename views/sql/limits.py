@@ -18,4 +18,6 @@ EXPRESSION_DEPTH_MAX = 100
 # An operation counts once for each time that an alias, IN, BETWEEN, NULLIF or a simple CASE repeats it.
 EXPRESSION_SIZE_MAX = 10_000
 PROGRAM_SIZE_MAX = 200_000
+LOGIC_CHARACTERS_MAX = 100_000  # In one logic().
+LOGIC_WIDTH_MAX = 1_000  # Of its column, and of a REPEAT.
 FAULTS_MAX = 100

@@ -24,7 +24,7 @@ _MIRRORED = {
 
 
 @dataclass(frozen=True)
-class _Bound:
+class Bound:
     """A term of the form `value <comparison> window[column]`."""
 
     term: int
@@ -35,7 +35,7 @@ class _Bound:
 
 def plan_lookup(window: Element, conditions: Sequence[Expression], offset: int, as_of: Span | None = None) -> Lookup:
     """An inner lookup. `as_of` is where the ASOF JOIN stands, if it is one."""
-    bounds = list(_bounds(conditions, offset))
+    bounds = list(bounds_in(conditions, offset))
     equal = {bound.column: bound for bound in reversed(bounds) if bound.comparison is Function.EQUAL}
     nearest = _nearest(bounds, equal, window, as_of) if as_of else None
     if set(window.key) <= equal.keys():
@@ -52,21 +52,28 @@ def plan_lookup(window: Element, conditions: Sequence[Expression], offset: int, 
     return Lookup(window.name, keys, moment, rest, outer=False)
 
 
+def moment_in(window: Element, conditions: Sequence[Expression], offset: int, as_of: Span) -> Expression:
+    """The value, as it was written, to which an ASOF JOIN seeks the nearest row."""
+    bounds = list(bounds_in(conditions, offset))
+    equal = {bound.column: bound for bound in bounds if bound.comparison is Function.EQUAL}
+    return _nearest(bounds, equal, window, as_of).value
+
+
 def finds_one_row(lookup: Lookup, window: Element) -> bool:
     return lookup.as_of is not None or set(window.key) <= {column for column, _ in lookup.keys}
 
 
-def _bounds(conditions: Sequence[Expression], offset: int) -> Iterator[_Bound]:
+def bounds_in(conditions: Sequence[Expression], offset: int) -> Iterator[Bound]:
     for term, condition in enumerate(conditions):
         if not isinstance(condition, Call) or condition.function not in _MIRRORED:
             continue
         left, right = condition.arguments
         for value, function, other in ((left, condition.function, right), (right, _MIRRORED[condition.function], left)):
             if isinstance(other, ColumnRef) and max(columns_read(value), default=-1) < offset <= other.index:
-                yield _Bound(term, value, function, other.index - offset)
+                yield Bound(term, value, function, other.index - offset)
 
 
-def _nearest(bounds: list[_Bound], equal: dict[int, _Bound], window: Element, span: Span) -> _Bound:
+def _nearest(bounds: list[Bound], equal: dict[int, Bound], window: Element, span: Span) -> Bound:
     candidates = [bound for bound in bounds if bound.column not in equal]
     candidates = [bound for bound in candidates if bound.column in window.key] or candidates
     if len(candidates) != 1:
@@ -85,10 +92,10 @@ def _nearest(bounds: list[_Bound], equal: dict[int, _Bound], window: Element, sp
     return bound
 
 
-def _is_lossy(bound: _Bound, window: Element) -> bool:
+def _is_lossy(bound: Bound, window: Element) -> bool:
     return bound.value.type == QUOTIENT or (bound.value.type, window.columns[bound.column].type) == (TIMESTAMP, DATE)
 
 
-def _key_value(bound: _Bound, window: Element) -> Expression:
+def _key_value(bound: Bound, window: Element) -> Expression:
     column_type = window.columns[bound.column].type
     return settle(bound.value) if column_type.is_exact else convert(bound.value, column_type)

@@ -1,7 +1,7 @@
 """The columns that a SELECT gives, and its WHERE, as bound."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
@@ -13,6 +13,7 @@ from postline.views.sql.limits import COLUMNS_MAX
 from postline.views.sql.parser import name_of, span_of
 from postline.views.sql.query_binder import QueryBinder
 from postline.views.sql.rows import Rows, conjuncts
+from postline.views.sql.selection import Selected, Shape
 from postline.views.sql.source import Name, Refusal, Span
 from postline.views.sql.unsupported import only
 
@@ -24,6 +25,11 @@ class Output:
     name: Name
     value: Expression
     span: Span
+
+    @property
+    def spelling(self) -> str:
+        """A WRITE's columns have no text of their own."""
+        return self.name.text if self.span.source is not self.span.source.file else str(self.span)
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,7 @@ def bind_where(select: exp.Expr, binder: QueryBinder) -> list[Expression]:
 def bind_outputs(select: exp.Expr, binder: Binder) -> list[Output]:
     binder.saw_aggregate = False
     outputs: list[Output] = []
+    selection = binder.selection
     for item in select.expressions:
         node = item.this if type(item) is exp.Alias else item
         span = span_of(node)
@@ -62,14 +69,22 @@ def bind_outputs(select: exp.Expr, binder: Binder) -> list[Output]:
             only(item.this if table else item)
             for text, column in binder.scope.expand(Name(table.name, span) if table else None):
                 outputs.append(Output(Name(text, span), binder.mention(column, span, text), span))
+                selection.columns.append(Selected(outputs[-1].value))
         else:
+            selection.is_open, selection.shape = True, Shape()
             value = binder.value(node)
+            selection.is_open = False
+            selection.columns.append(Selected(value, item.alias.lower() if node is not item else "", selection.shape))
             outputs.append(Output(_output_name(item, value, binder), value, span))
             if type(item) is exp.Alias:
                 binder.aliases[item.alias.lower()] = value
         if len(outputs) > COLUMNS_MAX:
             raise Refusal(span, f"A SELECT has at most {COLUMNS_MAX:,} columns. Split it.")
-    return outputs
+    return with_values(outputs, [column.value for column in selection.columns])
+
+
+def with_values(outputs: Sequence[Output], values: Sequence[Expression]) -> list[Output]:
+    return [replace(output, value=value) for output, value in zip(outputs, values, strict=False)]
 
 
 def _output_name(item: exp.Expr, value: Expression, binder: Binder) -> Name:

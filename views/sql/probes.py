@@ -24,7 +24,7 @@ from postline.views.sql.window_joins import Pair, join_window, split_equalities
 _NEVER_FAIL = (
     *(Function.EQUAL, Function.NOT_EQUAL, Function.LESS, Function.LESS_OR_EQUAL, Function.GREATER),
     *(Function.GREATER_OR_EQUAL, Function.AND, Function.OR, Function.NOT, Function.IS_NULL),
-    *(Function.COALESCE, Function.CASE),
+    *(Function.COALESCE, Function.CASE, Function.PADDED_EQUAL, Function.PADDED_ORDER),
 )
 
 
@@ -80,7 +80,7 @@ class Probe:
         """Whether keeping groups could refuse a change to the subquery's rows, for the sake of no reader."""
         summed = [each.argument for each in aggregates if each.argument and each.function is AggregateFunction.SUM]
         has_steps = not all(isinstance(step, Filter) for step in self.inner.steps)
-        return has_steps or any(map(_could_fail, values)) or any(v.type.is_wide or v.type == DOUBLE for v in summed)
+        return has_steps or any(map(could_fail, values)) or any(v.type.is_wide or v.type == DOUBLE for v in summed)
 
     def _through_groups(self, rows: Rows, equal: Sequence[Pair], aggregates: Sequence[Aggregate]) -> Sequence[int]:
         groups = rows.parts.add(grouped(self.inner.select(), [right for _, right in equal], aggregates))
@@ -117,7 +117,7 @@ def _filled(value: Expression) -> Expression:
     return operations.coalesce((value, Literal(fillers.get(value.type, 0), value.type)), "")
 
 
-def _could_fail(value: Expression) -> bool:
+def could_fail(value: Expression) -> bool:
     if not isinstance(value, Call):
         return False
     is_safe = value.function in _NEVER_FAIL
@@ -126,4 +126,4 @@ def _could_fail(value: Expression) -> bool:
         is_widened = given.scale <= result.scale and given.precision - given.scale <= result.precision - result.scale
         is_number = {given.kind, result.kind} <= {Kind.INTEGER, Kind.DECIMAL} and result != BIGINT
         is_safe = (given in TIMES and result in TIMES) or (is_number and is_widened)
-    return not is_safe or any(map(_could_fail, value.arguments))
+    return not is_safe or any(map(could_fail, value.arguments))

@@ -71,13 +71,13 @@ class _Planner:
     def _each(self, nodes: Sequence[exp.Expr], limits: Mapping[str, int]) -> list[Branch]:
         if len(nodes) > BRANCHES_MAX:
             raise Refusal(span_of(nodes[BRANCHES_MAX]), f"A UNION ALL has at most {BRANCHES_MAX} SELECTs. Split it.")
-        branches = []
+        planned = []
         for node in nodes:
             with self.parts.catalog.faults.recovering():
-                branches.append(plan_select(node, self, limits) if type(node) is exp.Select else self._whole(node))
-        if len(branches) < len(nodes):
+                planned.append(plan_select(node, self, limits) if type(node) is exp.Select else [self._whole(node)])
+        if len(planned) < len(nodes):
             raise Abandoned
-        return branches
+        return [branch for branches in planned for branch in branches]
 
     def _operands(self, nodes: list[exp.Expr], *, under_distinct: bool) -> Iterator[exp.Expr]:
         """The SELECTs, and the unions that must be made whole before their rows join the others."""

@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from postline.views.plan.expressions import Expression, Function, Literal
 from postline.views.plan.program import Element
-from postline.views.plan.selects import Aggregate, AggregateFunction, Running, SortKey
+from postline.views.plan.selects import Aggregate, AggregateFunction, SortKey
 from postline.views.plan.types import BIGINT, Column
 from postline.views.sql import operations
 from postline.views.sql.aggregate_calls import is_aggregate, sort_keys
@@ -27,6 +27,7 @@ from postline.views.sql.scope import Scope
 from postline.views.sql.source import Refusal, Span
 from postline.views.sql.unsupported import only
 
+_DEFERRED = "subqueries, OVERs and allocates, counting each PRIOR and each lookup with a date or symbols"
 _FRAMES = (("ROWS", "UNBOUNDED", "PRECEDING", ""), ("ROWS", "UNBOUNDED", "PRECEDING", "CURRENT ROW"))
 
 
@@ -58,11 +59,25 @@ class RunningTotal:
                 "OVER runs in the order of a stream, and these are the rows of a window. Use GROUP BY or a correlated "
                 "subquery, or rank them with QUALIFY row_number() OVER (ORDER BY ...) <= n.",
             )
-        partition, aggregates = tuple(map(rows.read, self.partition)), rows.read_aggregates([self.aggregate])
-        if rows.steps and isinstance(last := rows.steps[-1], Running) and last.partition == partition:
-            aggregates = (*last.aggregates, *aggregates)
-            rows.steps.pop()
-        rows.steps.append(Running(partition, aggregates))
+        rows.run(tuple(map(rows.read, self.partition)), rows.read_aggregates([self.aggregate]))
+        return rows.widen(rows.numbering.results[self])
+
+
+@dataclass(frozen=True)
+class Previous:
+    """A value of the record before, and the count of records. It is attached before any filter, to see them all."""
+
+    value: Expression
+
+    @property
+    def reads(self) -> Sequence[Expression]:
+        return [self.value]
+
+    def attach(self, rows: Rows) -> Sequence[int]:
+        if rows.source.is_window:
+            raise Refusal(rows.numbering.spans[self], "A group has no PRIOR. Put it in GROUP BY, or in an aggregate.")
+        lag = Aggregate(AggregateFunction.LAG, rows.read(self.value), self.value.type, distance=1)
+        rows.run((), (lag, COUNT_ROWS))
         return rows.widen(rows.numbering.results[self])
 
 
@@ -109,7 +124,7 @@ class QueryBinder(Binder):
     def __init__(self, queries: Queries, outer: QueryBinder | None = None) -> None:
         super().__init__(queries.parts.catalog, Scope(outer.scope if outer else None), Aggregates())
         self.queries, self.numbering = queries, self.scope.numbering
-        self._depth = outer._depth if outer else 0
+        self.depth = outer.depth if outer else 0
 
     def of_one_row(self, value: Expression, span: Span, place: str) -> Expression:
         """The value, unless it needs the rows that this place helps to choose."""
@@ -121,7 +136,7 @@ class QueryBinder(Binder):
 
     def defer(self, deferred: Deferred, results: Sequence[Column | Expression], span: Span) -> Sequence[Expression]:
         if len(self.numbering.results) == SUBQUERIES_MAX and deferred not in self.numbering.results:
-            raise Refusal(span, f"A SELECT has at most {SUBQUERIES_MAX} subqueries, OVERs and allocates. Split it.")
+            raise Refusal(span, f"A SELECT has at most {SUBQUERIES_MAX} {_DEFERRED}. Split it.")
         return self.numbering.defer(deferred, results, span)
 
     def _build(self, node: exp.Expr, sql: str) -> Expression:

@@ -15,6 +15,12 @@ def with_arguments(call: Call, arguments: Iterable[Expression]) -> Call:
     return replace(call, arguments=given, nullable=call.nullable or gains_null)
 
 
+def references_in(*values: Expression) -> list[ColumnRef]:
+    """Each once, in order of appearance."""
+    found = (references_in(*value.arguments) if isinstance(value, Call) else [value] for value in values)
+    return list(dict.fromkeys(each for some in found for each in some if isinstance(each, ColumnRef)))
+
+
 def substituted(value: Expression, known: Mapping[Expression, Expression]) -> Expression:
     if value in known:
         return known[value]

@@ -23,6 +23,10 @@ from postline.views.sql.rewrites import rewritten_aggregates, with_arguments
 from postline.views.sql.source import Name, Span
 
 COUNT_ROWS = Aggregate(AggregateFunction.COUNT, None, BIGINT)
+_NO_RUN_DATE = (
+    "The run date is the day on which a record posts, and a row of a window or a group has none. "
+    "Compute this in a view of the stream, or give logic() a run_date := of its own."
+)
 
 
 class Deferred(Protocol):
@@ -44,6 +48,7 @@ class Numbering:
         self.results: dict[Deferred, list[ColumnRef]] = {}
         self.spans: dict[Deferred, Span] = {}
         self.mentions: dict[int, tuple[ColumnRef, Name]] = {}  # By identity, and so it keeps each reference alive.
+        self.run_date: Span | None = None  # Where Logic Text last read it.
 
     def allot(self, count: int) -> int:
         self.count += count
@@ -76,6 +81,7 @@ class Rows:
         self.computed: dict[Expression, Expression] = {}  # In groups: their keys and aggregates, as bound.
         self.groups: Element | None = None  # The part that this SELECT made for its groups.
         self.is_summary = False  # Whether each row stands for several, or outranks them.
+        self._is_beside_window = False
 
     def select(self, columns: Iterable[Expression] = ()) -> Select:
         return Select(self.source.name, tuple(self.steps), tuple(columns))
@@ -89,6 +95,9 @@ class Rows:
         if self.computed and (known := self.computed.get(settle(value))):
             return convert(known, QUOTIENT) if value.type == QUOTIENT else known
         if isinstance(value, Call):
+            if value.function is Function.RUN_DATE and (self.source.is_window or self._is_beside_window):
+                self.parts.catalog.faults.add(self.numbering.run_date or self.parts.span, _NO_RUN_DATE)
+                return FAULTY
             arguments = list(map(self.read, value.arguments))
             return FAULTY if is_faulty(*arguments) else with_arguments(value, arguments)
         if value.index not in self.places:
@@ -133,6 +142,7 @@ class Rows:
         """For reading values over a row of these and then one of the others."""
         both = copy(self)
         both.source, both.columns = other.source, list(self.columns)
+        both._is_beside_window = self.source.is_window
         added = both.widen(other.columns)
         both.key = tuple(added[index] for index in other.key)
         both.places = self.places | {number: added[index] for number, index in other.places.items()}
@@ -147,6 +157,13 @@ class Rows:
     def keep(self, conditions: Iterable[Expression]) -> None:
         if condition := all_of(conditions):
             self.steps.append(Filter(condition))
+
+    def run(self, partition: tuple[Expression, ...], aggregates: tuple[Aggregate, ...]) -> None:
+        """Add running aggregates, to the last step if that has the same partition."""
+        if self.steps and isinstance(last := self.steps[-1], Running) and last.partition == partition:
+            aggregates = (*last.aggregates, *aggregates)
+            self.steps.pop()
+        self.steps.append(Running(partition, aggregates))
 
     def number(self) -> ColumnRef:
         """Give a stream's rows their place in it, by which a window can tell them apart."""

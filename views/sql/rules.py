@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
+from sqlglot import exp
+
 from postline.views.events import Op
 from postline.views.faults import did_you_mean
 from postline.views.plan.expressions import Expression, Function, Literal
@@ -13,10 +15,13 @@ from postline.views.sql import operations
 from postline.views.sql.catalog import Catalog, column_index
 from postline.views.sql.conversions import NULL, UNKNOWN, is_faulty, store
 from postline.views.sql.literals import Mistyped, integer
+from postline.views.sql.modules.bindings import redirected
+from postline.views.sql.modules.instance import full_names
 from postline.views.sql.outputs import Branch, Output
 from postline.views.sql.parts import Parts
 from postline.views.sql.queries import plan_query
-from postline.views.sql.source import Abandoned, Refusal
+from postline.views.sql.selection import Stage, Write
+from postline.views.sql.source import Abandoned, Name, Refusal
 from postline.views.sql.statements import Insert
 
 _OPS = {op.name.lower(): op for op in (Op.UPSERT, Op.INSERT, Op.UPDATE, Op.DELETE)}
@@ -52,7 +57,30 @@ class Rules:
             )
         if target is None:
             raise Abandoned
-        indexes = _filled_columns(insert, target)
+        self._add_branches(insert, target, branches)
+
+    def add_writes(self) -> None:
+        """Those of the statements that have been planned since this was last called."""
+        writes, self._catalog.writes = self._catalog.writes, []
+        for write, branch in writes:
+            with self._catalog.faults.recovering():
+                insert = Insert(self._file(write), None, exp.Null())
+                target = _target(redirected(insert), self._catalog)
+                if target.is_window:
+                    cure = "Write to a stream, and INSERT its records INTO the window."
+                    raise Refusal(insert.target.span, f"WRITE feeds a stream, and {target.name} is a window. {cure}")
+                columns = redirected(insert).columns or [Name(column.name, write.span) for column in target.columns]
+                if write.stage is Stage.COLUMN and not write.is_input:  # It gives only the columns so far.
+                    columns = columns[: len(branch.outputs)]
+                self._add_branches(replace(insert, columns=columns), target, [branch])
+
+    def _file(self, write: Write) -> Name:
+        """The physical file, if a stream has its name, and otherwise the logical one."""
+        known = {name.span for name in full_names(write.files) if name.folded in self._catalog.spellings}
+        return next((name for name in reversed(write.files) if name.span in known), write.files[-1])
+
+    def _add_branches(self, insert: Insert, target: Element, branches: Iterable[Branch]) -> None:
+        catalog, indexes = self._catalog, _filled_columns(insert, target)
         for branch in branches:
             with catalog.faults.recovering():
                 rule = _plan_rule(branch, target, indexes, insert)
@@ -145,7 +173,7 @@ def _plan_rule(branch: Branch, target: Element, indexes: list[int], insert: Inse
         if isinstance(output.value, Literal) and output.value.nullable and index in needed:
             catalog.faults.add(output.span, f"{column.name} is declared NOT NULL. Give a value.")
         try:
-            values[index] = store(output.value, column.type, str(output.span))
+            values[index] = store(output.value, column.type, output.spelling)
         except Mistyped as error:
             catalog.faults.add(output.span, str(error))
     if target.is_window:

@@ -8,7 +8,7 @@ from postline.views.faults import did_you_mean
 from postline.views.plan.expressions import ColumnRef, Expression
 from postline.views.plan.program import Element
 from postline.views.sql.rows import Numbering
-from postline.views.sql.source import Abandoned, Name, Refusal
+from postline.views.sql.source import Abandoned, Name, Refusal, Span
 
 
 @dataclass
@@ -21,6 +21,8 @@ class Member:
     outer: bool  # Whether all its columns can be NULL.
     is_struct: bool = False  # Its fields give way to other members' columns.
     merged: set[str] = field(default_factory=set)  # Columns that USING made one with an earlier member's.
+    on: list[Expression] = field(default_factory=list)  # The terms that join it.
+    as_of: Span | None = None  # Where its ASOF JOIN stands.
 
     def __post_init__(self) -> None:
         columns = self.element.visible_columns if self.element else ()
@@ -30,6 +32,9 @@ class Member:
     @property
     def title(self) -> str:
         return self.element.name if self.element and not self.element.part_of else self.alias
+
+    def has(self, column: ColumnRef) -> bool:
+        return self.element is not None and 0 <= column.index - self.offset < len(self.element.columns)
 
     def reference(self, index: int) -> ColumnRef:
         if not self.element:

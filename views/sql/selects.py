@@ -12,7 +12,7 @@ from postline.views.sql.conversions import settle
 from postline.views.sql.from_clause import bind_from
 from postline.views.sql.grouping import SUBTOTALS, bind_group_by, fold, group_rows
 from postline.views.sql.joins import plan_rows
-from postline.views.sql.outputs import Branch, Output, bind_outputs, bind_where, holds_aggregate, own_nodes
+from postline.views.sql.outputs import Branch, bind_outputs, bind_where, holds_aggregate, own_nodes, with_values
 from postline.views.sql.parser import span_of
 from postline.views.sql.query_binder import Queries, QueryBinder, Rank, RunningTotal
 from postline.views.sql.rewrites import rewritten_order
@@ -20,12 +20,13 @@ from postline.views.sql.rows import Rows, conjuncts
 from postline.views.sql.source import Refusal
 from postline.views.sql.tops import PLACE, limited, order_by, ranked, row_limit, upper_bound
 from postline.views.sql.unsupported import other_parts
+from postline.views.sql.writes import plan_filter_writes, plan_writes
 
 _CLAUSES = ("with_", "distinct", "expressions", "from_", "joins", "where", "group", "having", "qualify")
 
 
-def plan_select(node: exp.Expr, queries: Queries, limits: Mapping[str, int]) -> Branch:
-    """Of the columns that `limits` names, no greater value is needed."""
+def plan_select(node: exp.Expr, queries: Queries, limits: Mapping[str, int]) -> list[Branch]:
+    """One branch, unless it has WRITEs. Of the columns that `limits` names, no greater value is needed."""
     whole, binder, limit = span_of(node), QueryBinder(queries), None
     span, faults = whole.at(whole.first), binder.catalog.faults
     distinct = node.args.get("distinct")
@@ -45,10 +46,15 @@ def plan_select(node: exp.Expr, queries: Queries, limits: Mapping[str, int]) -> 
     binder.group_keys = list(group_by.keys) if is_grouped else None
     binder.saw_aggregate = False
     having, qualify = (_condition(node.args.get(part), binder) for part in ("having", "qualify"))
+    outputs = with_values(outputs, [column.value for column in binder.selection.columns])  # After output logic.
     order = order_by(node, outputs, binder.value) if limit else ()
     is_grouped |= binder.saw_aggregate
 
     rows = plan_rows(clause, where, binder)
+    if writes := plan_filter_writes(clause, binder):
+        if is_grouped or distinct or limit:
+            raise Refusal(writes[0].span, "WRITE makes records one at a time. Group or rank them in a second view.")
+        return plan_writes(writes, Branch(span, rows, outputs), qualify)
     if is_grouped:
         rows = group_rows(rows, group_by, binder.aggregates, span)
         rows.filter(having)
@@ -56,14 +62,14 @@ def plan_select(node: exp.Expr, queries: Queries, limits: Mapping[str, int]) -> 
     values = [settle(value) if settle(value) in rows.computed else value for value in values]  # A quotient as a key.
     bounds = {output.value: limits[output.name.folded] for output in outputs if output.name.folded in limits}
     rows, values = _qualified(rows, qualify, values, {} if limit else bounds)  # LIMIT chooses among all the rows.
-    branch = Branch(span, rows, _with_values(outputs, values))
+    branch = Branch(span, rows, with_values(outputs, values))
     order = tuple(replace(key, value=value) for key, value in zip(order, values[len(outputs) :], strict=True))
     if distinct:
         before, branch = [settle(output.value) for output in branch.outputs], distinct_rows(branch)
         if any(key.value not in before for key in order):
             raise Refusal(span_of(node.args["order"]), "Under DISTINCT, ORDER BY takes only selected columns.")
         order = rewritten_order(order, lambda value: branch.outputs[before.index(value)].value)
-    return limited(branch, order, limit) if limit else branch
+    return [limited(branch, order, limit) if limit else branch]
 
 
 def distinct_rows(branch: Branch) -> Branch:
@@ -71,11 +77,7 @@ def distinct_rows(branch: Branch) -> Branch:
     keys = list(dict.fromkeys(values))
     groups = fold(branch.rows, keys, ())
     values = [value if isinstance(value, Literal) else groups.columns[keys.index(value)] for value in values]
-    return Branch(branch.span, groups, _with_values(branch.outputs, values))
-
-
-def _with_values(outputs: Sequence[Output], values: Sequence[Expression]) -> list[Output]:
-    return [replace(output, value=value) for output, value in zip(outputs, values, strict=False)]
+    return Branch(branch.span, groups, with_values(branch.outputs, values))
 
 
 def _condition(clause: exp.Expr | None, binder: QueryBinder) -> list[Expression]:

@@ -31,6 +31,11 @@ class Source:
             skipped = _BLANKS_AND_COMMENTS.match(self.text, self.tokens[-1].end + 1 if self.tokens else 0)
             self.unreadable_from = skipped.end() if skipped else 0
 
+    @property
+    def file(self) -> "Source":
+        """The one that the program's statements were read from. It differs only for a passage of Logic Text."""
+        return self
+
     def raw(self, token: Token) -> str:
         return self.text[token.start : token.end + 1]
 

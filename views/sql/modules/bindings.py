@@ -85,7 +85,7 @@ def _given(insert: Insert, declared: list[str]) -> list[Name]:
 def redirected(insert: Insert) -> Insert:
     """A rule into a module's input posts to the loader's element, and gives just the declared columns."""
     target, columns = insert.target, insert.columns
-    while isinstance(source := target.span.source, Instance) and (binding := source.bindings.get(target.folded)):
+    while isinstance(source := target.span.source.file, Instance) and (binding := source.bindings.get(target.folded)):
         declared = [each.name.folded for each in binding.declaration.columns]
         for name in columns or ():
             if name.folded not in (*declared, "_op"):
