@@ -195,10 +195,16 @@ def test_prior_sees_records_that_were_not_selected_and_outlasts_a_restart(driver
     assert shown(driver, "dropped") == ["a 9 0.00"]
 
 
-def test_the_run_date_is_that_of_each_pass(driver):
+def test_the_run_date_is_that_of_each_pass_and_a_replay_agrees(driver):
+    entries = []
     for moment in ("2024-03-15 00:00", "2024-03-15 23:59:59", "2024-03-16 00:00"):
         driver.set_time(moment)
         driver.post("s", *sales(("a", 1, 1)))
+        entries.append(driver.entry)
+    assert shown(driver, "daily") == ["2024-03-15 2", "2024-03-16 1"]
+    driver.reset()
+    for entry in entries:
+        driver.books.replay(entry)
     assert shown(driver, "daily") == ["2024-03-15 2", "2024-03-16 1"]
 
 

@@ -12,12 +12,13 @@ from postline.views.logic.texts import Fill
 from postline.views.plan.expressions import ColumnRef, Expression, Function, Literal
 from postline.views.plan.types import BIGINT, DATE, TEXT, Column, Kind
 from postline.views.sql import operations, times
-from postline.views.sql.binder import TOO_DEEP, Binder
+from postline.views.sql.binder import Binder
 from postline.views.sql.conversions import is_faulty, is_time
 from postline.views.sql.limits import EXPRESSION_DEPTH_MAX
 from postline.views.sql.literals import Mistyped, integer, number
 from postline.views.sql.query_binder import Previous, QueryBinder
 from postline.views.sql.scope import Member
+from postline.views.sql.sizes import TOO_DEEP
 from postline.views.sql.source import Abandoned, Name, Refusal
 from postline.views.sql.texts import join
 

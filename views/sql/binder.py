@@ -3,7 +3,7 @@
 Binding never fails: a part with a fault is recorded and becomes FAULTY, as does whatever is computed from it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -17,11 +17,12 @@ from postline.views.sql.aggregates import Aggregates, has_aggregate
 from postline.views.sql.catalog import Catalog
 from postline.views.sql.conversions import FAULTY, NULL, is_faulty, storable
 from postline.views.sql.functions import call_scalar, scalar_named
-from postline.views.sql.limits import EXPRESSION_DEPTH_MAX, EXPRESSION_SIZE_MAX
+from postline.views.sql.limits import EXPRESSION_DEPTH_MAX
 from postline.views.sql.literals import Mistyped, number
-from postline.views.sql.parser import span_of
+from postline.views.sql.parser import span_of, terms
 from postline.views.sql.scope import Scope
 from postline.views.sql.selection import Selection
+from postline.views.sql.sizes import TOO_DEEP, Sizes
 from postline.views.sql.source import Abandoned, Name, Refusal, Span
 from postline.views.sql.syntax import SYNTAX
 from postline.views.sql.unsupported import only, unsupported
@@ -34,24 +35,6 @@ _COMPARISONS = {
     exp.GT: Function.GREATER,
     exp.GTE: Function.GREATER_OR_EQUAL,
 }
-TOO_DEEP = f"This expression is over {EXPRESSION_DEPTH_MAX} operations deep. Compute a part in a LOCAL VIEW."
-_TOO_LARGE = (
-    f"This expression has over {EXPRESSION_SIZE_MAX:,} values and operations, counting those that aliases, IN, "
-    "BETWEEN, NULLIF and CASE repeat. Compute a part in a LOCAL VIEW, or keep a long list in a WINDOW."
-)
-
-
-def terms(node: exp.Expr, connective: type[exp.Expr] = exp.And) -> Iterator[exp.Expr]:
-    """The terms of a chain of ANDs or ORs, from left to right, however long it is."""
-    pending = [node]
-    while pending:
-        node = pending.pop()
-        if type(node) is connective:
-            pending += (node.expression, node.this)
-        elif type(node) is exp.Paren:
-            pending.append(node.this)
-        else:
-            yield node
 
 
 class Binder:
@@ -64,7 +47,7 @@ class Binder:
         self.group_keys: list[Expression] | None = None  # In HAVING, where an alias hides any other column.
         self.saw_aggregate = False
         self.calls_can_be_null = False  # As in a lenient element, or in a key that a subtotal leaves out.
-        self._measures: dict[int, tuple[Call, int, int]] = {}  # By identity, and so it keeps each call alive.
+        self._sizes = Sizes()
         self._root: exp.Expr = exp.Null()
         self.depth = 0
 
@@ -101,13 +84,11 @@ class Binder:
 
     def bounded(self, built: Expression, span: Span) -> Expression:
         """A value that has just been built, unless it is past the limits."""
-        size, depth = self._measure(built)
-        if size > EXPRESSION_SIZE_MAX or depth > EXPRESSION_DEPTH_MAX:
-            raise Refusal(span, _TOO_LARGE if size > EXPRESSION_SIZE_MAX else TOO_DEEP)
+        self._sizes.check(built, span)
         return replace(built, nullable=True) if self.calls_can_be_null and isinstance(built, Call) else built
 
     def spend(self, value: Expression, span: Span) -> None:
-        self.catalog.spend(self._measure(value)[0], span)
+        self.catalog.spend(self._sizes.measure(value)[0], span)
 
     def overwrite(self, index: int, value: Expression) -> None:
         """Give a selected column, and its alias, another value."""
@@ -139,15 +120,6 @@ class Binder:
             if value.type.kind is Kind.LIST:
                 raise Refusal(span_of(node), "A list can only be passed on whole. To read its fields, UNNEST it.")
         return values
-
-    def _measure(self, value: Expression) -> tuple[int, int]:
-        """Size and depth as a tree, found without walking a shared part twice."""
-        if not isinstance(value, Call):
-            return 1, 1
-        if id(value) not in self._measures:
-            sizes, depths = zip(*map(self._measure, value.arguments), strict=True)
-            self._measures[id(value)] = (value, 1 + sum(sizes), 1 + max(depths))
-        return self._measures[id(value)][1:]
 
     def _build(self, node: exp.Expr, sql: str) -> Expression:
         kind: Any = type(node)  # The exact class, since some of sqlglot's subclasses mean other things.

@@ -10,11 +10,10 @@ from postline.views.plan.expressions import Expression, Function, Literal
 from postline.views.plan.program import Access, Element
 from postline.views.plan.types import Kind
 from postline.views.sql import operations
-from postline.views.sql.binder import terms
 from postline.views.sql.conversions import FAULTY, is_faulty
 from postline.views.sql.leniency import changes_unrefusably
 from postline.views.sql.limits import JOINS_MAX
-from postline.views.sql.parser import name_of, span_of
+from postline.views.sql.parser import name_of, span_of, terms
 from postline.views.sql.query_binder import QueryBinder
 from postline.views.sql.rows import conjuncts
 from postline.views.sql.scope import Member

@@ -7,10 +7,10 @@ from sqlglot import exp
 
 from postline.views.plan.expressions import Expression
 from postline.views.sql.aggregate_calls import is_aggregate
-from postline.views.sql.binder import Binder, terms
+from postline.views.sql.binder import Binder
 from postline.views.sql.conversions import is_faulty
 from postline.views.sql.limits import COLUMNS_MAX
-from postline.views.sql.parser import name_of, span_of
+from postline.views.sql.parser import name_of, span_of, terms
 from postline.views.sql.query_binder import QueryBinder
 from postline.views.sql.rows import Rows, conjuncts
 from postline.views.sql.selection import Selected, Shape

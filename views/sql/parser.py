@@ -4,7 +4,7 @@ sqlglot is built to translate valid SQL, so it passes over some missing words an
 Here every call stays as it was written. This is the only file that touches the parser's private methods.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any, ClassVar, TypeVar
 
@@ -49,6 +49,19 @@ def span_of(node: exp.Expr) -> Span:
 
 def name_of(identifier: exp.Expr) -> Name:
     return Name(identifier.name, span_of(identifier))
+
+
+def terms(node: exp.Expr, connective: type[exp.Expr] = exp.And) -> Iterator[exp.Expr]:
+    """The terms of a chain of ANDs or ORs, from left to right, however long it is."""
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if type(node) is connective:
+            pending += (node.expression, node.this)
+        elif type(node) is exp.Paren:
+            pending.append(node.this)
+        else:
+            yield node
 
 
 def _spanned(parse: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,10 +10,9 @@ from postline.views.plan.program import Top
 from postline.views.plan.selects import SortKey
 from postline.views.plan.types import BIGINT, Column
 from postline.views.sql.aggregate_calls import sort_keys
-from postline.views.sql.binder import terms
 from postline.views.sql.conversions import settle
 from postline.views.sql.outputs import Branch, Output
-from postline.views.sql.parser import span_of
+from postline.views.sql.parser import span_of, terms
 from postline.views.sql.parts import draft, references_to
 from postline.views.sql.rewrites import rewritten_order, substituted
 from postline.views.sql.rows import Rows
