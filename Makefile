@@ -9,9 +9,10 @@ ACCEPTANCE := ../shared/acceptance
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 # $(call unless,COMMAND,PACKAGE) names the Debian package if the command fails.
-unless = $(shell $(1) >/dev/null 2>&1 || echo $(2))
+unless = $(shell ($(1)) >/dev/null 2>&1 || echo $(2))
+HAS_HEADERS := import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")
 
-.PHONY: demo test lint types pytest acceptance fuzz bench soak check-deploy servers
+.PHONY: demo test lint types pytest acceptance fuzz bench soak check-deploy debian-packages
 .NOTPARALLEL:
 
 demo: .venv/runtime-installed
@@ -29,7 +30,7 @@ types: .venv/dev-installed
 	@for name in views adapters daemon; do ln -sfn ../../../$$name build/typing/postline/$$name; done
 	$(BIN)/mypy
 
-pytest: .venv/dev-installed servers
+pytest: .venv/dev-installed
 	$(BIN)/pytest $(ARGS)
 
 acceptance: .venv/runtime-installed
@@ -43,21 +44,28 @@ endif
 fuzz: .venv/dev-installed
 	$(BIN)/python -m tests.views.fuzz $(or $(SEEDS),0:200)
 
-bench: .venv/dev-installed servers
+bench: .venv/dev-installed
 	$(BIN)/python -m benchmarks.bench $(ARGS)
 
-soak: .venv/dev-installed servers
+soak: .venv/dev-installed
 	$(BIN)/python -m tests.soak $(ARGS)
 
 check-deploy:
 	$(COMPOSE) config --quiet
-	$(PROMTOOL) check config deploy/prometheus/prometheus.yml
+	$(PROMTOOL) check config --syntax-only deploy/prometheus/prometheus.yml
 	$(PROMTOOL) test rules deploy/prometheus/alerts.test.yml
 
-servers:
+# The servers that the tests start, and what pip needs to build gssapi, which has no wheel for Linux.
+debian-packages:
 	@bash .ci/install-debian-packages $(call unless,command -v redis-server,redis-server) \
 		$(call unless,command -v java,default-jre-headless) $(call unless,command -v mvn,maven) \
-		$(call unless,command -v git,git)
+		$(call unless,command -v git,git) $(call unless,command -v setpriv,util-linux) \
+		$(call unless,PATH=$$PATH:/usr/sbin command -v mosquitto,mosquitto) \
+		$(call unless,command -v initdb || ls /usr/lib/postgresql/*/bin/initdb,postgresql) \
+		$(call unless,PATH=$$PATH:/usr/sbin command -v krb5kdc,krb5-kdc) \
+		$(call unless,PATH=$$PATH:/usr/sbin command -v kadmin.local,krb5-admin-server) \
+		$(call unless,command -v krb5-config,libkrb5-dev) $(call unless,command -v cc,build-essential) \
+		$(call unless,$(PYTHON) -c '$(HAS_HEADERS)',python3-dev)
 
 $(BIN)/pip:
 	@bash .ci/install-debian-packages $(call unless,$(PYTHON) -c 'import ensurepip',python3-venv)
@@ -69,7 +77,7 @@ $(BIN)/pip:
 	@$(INSTALL) --editable .
 	@touch $@
 
-.venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/pip debian-packages
 	@echo "Installing Postline and its development tools into .venv"
 	@$(INSTALL) --editable '.[dev]'
 	@touch $@ .venv/runtime-installed

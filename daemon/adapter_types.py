@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Builder = Callable[[str, Mapping[str, object], Program, Path], Adapter]
 
 _BUILT_IN = ("kafka", "redis", "mqtt", "tcp", "webhook", "smtp", "sql", "files")
-_EXTRAS = {"aiomqtt": "mqtt", "paho": "mqtt", "aiosmtplib": "smtp"}  # By the library that is missing.
+_EXTRAS = {"aiosmtplib": "smtp"}  # By the library that is missing.
 
 
 def is_type(kind: str) -> bool:

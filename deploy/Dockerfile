@@ -3,7 +3,8 @@
 FROM python:3.11-slim AS build
 COPY . /source
 RUN python -m venv /opt/postline \
- && /opt/postline/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
+ && /opt/postline/bin/pip install --no-cache-dir --constraint /source/constraints.txt \
+      '/source[avro,postgres,protobuf,smtp]'
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin postline \

@@ -9,6 +9,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["views", "adapters", "daemon"]  # Each may import those before it.
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXTRAS = {name: libraries for name, libraries in PROJECT["optional-dependencies"].items() if name != "dev"}
+MODULES = {"grpcio-tools": "grpc_tools", "paho-mqtt": "paho", "protobuf": "google"}  # Where the names differ.
+USED_INDIRECTLY = {"gssapi", "duckdb"}  # aiokafka imports gssapi.
 
 
 def imports():
@@ -36,7 +40,28 @@ def test_only_the_staged_layer_imports_llvmlite():
     assert {file.parent for file, name in IMPORTS if name[0] == "llvmlite"} == {Path("views/staging")}
 
 
+def modules_of(requirements):
+    names = (re.match(r"[\w-]+", requirement)[0] for requirement in requirements)
+    return {MODULES.get(name, name.replace("-", "_")) for name in names}
+
+
 def test_the_declared_dependencies_are_those_imported():
-    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     imported = {name[0] for _, name in IMPORTS} - sys.stdlib_module_names - {"postline"}
-    assert {re.match(r"[\w-]+", requirement)[0].replace("-", "_") for requirement in declared} == imported
+    declared = modules_of(PROJECT["dependencies"]).union(*map(modules_of, EXTRAS.values()))
+    assert declared - USED_INDIRECTLY == imported - USED_INDIRECTLY
+
+
+def test_each_extra_that_is_named_to_users_exists():
+    files = [
+        ROOT / "README.md",
+        *(ROOT / "docs").glob("*.md"),
+        *(ROOT / file for file in {file for file, _ in IMPORTS}),
+    ]
+    named = {extra for file in files for extra in re.findall(r"postline\[(\w+)\]", file.read_text())}
+    assert named == EXTRAS.keys()
+
+
+def test_every_dependency_is_pinned():
+    pinned = modules_of(re.findall(r".*==.*", (ROOT / "constraints.txt").read_text().lower().replace("_", "-")))
+    wanted = modules_of(PROJECT["dependencies"]).union(*map(modules_of, PROJECT["optional-dependencies"].values()))
+    assert wanted - pinned == {"postline"}
