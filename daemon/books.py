@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from postline.adapters.arrivals import Arrival
 from postline.adapters.rejects import REJECTS
-from postline.daemon.register import EVIDENCE, Register
+from postline.daemon.interventions import Carried, Intervention
+from postline.daemon.register import EVIDENCE, Register, with_reasons
 from postline.daemon.spills import Spills
 from postline.views.engine import Engine
 from postline.views.events import ANSWERS, Events, Outcome, Posting, Time
@@ -41,6 +42,7 @@ class Entry:
     ignored_fields: Mapping[str, int] = field(default_factory=dict)
     rejects: pa.Table | None = None  # Those that it added to `Books.rejects`. A replay does not need them.
     spilled: Sequence[str] = ()  # The streams whose ids left the engine just before it.
+    withdrawals: pa.Table | None = None  # What an operator dropped or retried with it, as WITHDRAWALS.
 
     @property
     def streams(self) -> Mapping[str, pa.Table]:
@@ -62,7 +64,7 @@ class Books:
         self.program = program
         self.engine = engine
         self._names = [element.name for element in program.inputs]
-        self._register = Register(self._names)
+        self.register = Register(program, engine.cold_memory.kept)
         self.spills = Spills(engine)
         self._now_us = 0
         self.outcomes: dict[str, Counter[Outcome]] = {name: Counter() for name in self._names}
@@ -73,19 +75,25 @@ class Books:
         """A `time.now` that is earlier than the last is taken to equal it."""
         self._now_us = now_us = max(self._now_us, time.now)
         self.spills.spill(spilled := self.spills.due())
+        carried = arrival.carried(self.register.filed()) if isinstance(arrival, Intervention) else Carried(arrival)
+        arrival = carried.arrival
         records, time = arrival.events.records, time if time.now == now_us else replace(time, now=now_us)
-        events = Events(records, arrival.order, time, self.spills.recall(records))
+        events = Events(records, arrival.order, time, self.spills.recall(records), carried.dropped, carried.woken)
         posting = self.engine.post(events)
         ignored = {name: part.decoded.ignored_fields for name, part in arrival.parts.items()}
         refusals = self._refusals(arrival, posting.first_event)
-        entry = Entry(events, posting, refusals, ignored_fields=ignored, spilled=spilled)
+        entry = Entry(
+            events, posting, refusals, ignored_fields=ignored, spilled=spilled, withdrawals=carried.withdrawals
+        )
+        if entry.withdrawals is not None:
+            self.register.withdraw(entry.withdrawals)
         answers, rejects = entry.answers, []
         if self._count(entry, answers):
             entry = replace(entry, evidence=self._evidence(arrival, answers, now_us))
-            if (rejections := self._file(entry, answers)).num_rows:
-                rejects.append(self._register.as_rejects(rejections, entry.evidence))
+            if (rejected := self.register.file(answers, entry.evidence, records)) is not None:
+                rejects.append(rejected)
         if posting.generated_rejects is not None:
-            rejects.append(self._register.reject_generated(posting.generated_rejects, now_us))
+            rejects.append(self.register.reject_generated(posting.generated_rejects, now_us))
         return replace(entry, rejects=pa.concat_tables(rejects)) if rejects else entry
 
     def replay(self, entry: Entry) -> None:
@@ -98,33 +106,35 @@ class Books:
                 "gave other answers than the log holds"
             )
         self._now_us = entry.events.time.now
+        if entry.withdrawals is not None:
+            self.register.withdraw(entry.withdrawals)
         answers = entry.answers
         if self._count(entry, answers):
-            self._file(entry, answers)
+            self.register.file(answers, entry.evidence, entry.events.records)
         if logged.generated_rejects is not None:
-            self._register.reject_generated(logged.generated_rejects, self._now_us)
+            self.register.reject_generated(logged.generated_rejects, self._now_us)
 
     @property
     def generated_rejects(self) -> Mapping[str, int]:
         """By a stream such as `changes(holds)`: the events that the clock generated there and that were rejected."""
-        return dict(self._register.generated_counts)
+        return self.register.generated_counts
 
     @property
     def reject_count(self) -> int:
-        return self._register.reject_count
+        return self.register.reject_count
 
     def rejects(self) -> pa.Table:
         """(event, input, code, reason, position, time, original), oldest first. See `register.as_text`."""
-        return self._register.rejects()
+        return self.register.filed().rejects.whole().drop_columns("place")
 
     def parked(self) -> pa.Table:
         """The events still parked, in arrival order: as `rejects`, less the code."""
-        return self._register.with_evidence(self.engine.parked())
+        return with_reasons(self.register.filed().parked.whole(), self.engine.parked())
 
     def parked_summary(self) -> dict[str, tuple[int, int]]:
         """By input that has any parked events: their count, and the time at which the oldest arrived."""
         summary = self.engine.parked_summary()
-        return {name: (count, self._register.filed_at_us(oldest)) for name, (count, oldest) in summary.items()}
+        return {name: (count, self.register.parked_at_us(oldest)) for name, (count, oldest) in summary.items()}
 
     def snapshot(self) -> dict[str, pa.Table]:
         return {name: copy.rest() for name, copy in self.copy_state().items()}
@@ -138,14 +148,14 @@ class Books:
         tables = {
             "counts": pa.table(counts),
             "time": pa.table({"now_us": [self._now_us]}),
-            **{f"register/{name}": table for name, table in self._register.snapshot().items()},
         }
         copies = {f"engine/{name}": copy for name, copy in self.engine.copy_state().items()}
+        copies |= {f"register/{name}": copy for name, copy in self.register.copy_state().items()}
         return {name: Copy.of(table) for name, table in tables.items()} | copies
 
     def restore(self, tables: Mapping[str, pa.Table]) -> None:
         self.engine.restore(_under("engine/", tables))
-        self._register.restore(_under("register/", tables))
+        self.register.restore(_under("register/", tables))
         self._now_us = tables["time"]["now_us"][0].as_py()
         for name, counts in zip(self._names, tables["counts"].to_pylist(), strict=True):
             self.outcomes[name] = Counter(dict(zip(Outcome, counts["outcomes"], strict=True)))
@@ -208,18 +218,6 @@ class Books:
                 originals = part.originals(rows).cast(pa.large_binary())
                 tables.append(pa.table([own["event"], part.positions(rows), times, originals], schema=EVIDENCE))
         return pa.concat_tables(tables).sort_by("event")
-
-    def _file(self, entry: Entry, answers: pa.Table) -> pa.Table:
-        """Returns the answers that are new rejections."""
-        import pyarrow.compute as pc
-
-        if entry.evidence.num_rows:
-            self._register.file(entry.evidence)
-        outcomes = answers["outcome"]
-        rejections = answers.filter(pc.and_not(pc.equal(outcomes, int(Outcome.REJECTED)), answers["repeat"]))
-        self._register.reject(rejections)
-        self._register.settle(answers.filter(pc.equal(outcomes, int(Outcome.POSTED))))
-        return rejections
 
 
 def _tally(answers: pa.Table) -> list[tuple[int, Outcome, bool, int]]:

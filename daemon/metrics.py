@@ -55,6 +55,9 @@ def _of_books(status: Status) -> Iterator[Metric]:
     retries = [([name, "posted"], each.retries_posted) for name, each in inputs]
     retries += [([name, "rejected"], each.retries_rejected) for name, each in inputs]
     yield _family("retries_total", "Parked events, by what became of them.", ["input", "outcome"], retries)
+    actions = {"parked_corrected", "parked_dropped", "rejects_retried", "rejects_dropped"}
+    taken = [([name, action], getattr(each, action)) for name, each in inputs for action in sorted(actions)]
+    yield _family("interventions_total", "Events that an operator has dealt with.", ["input", "action"], taken)
     generated = [([name], count) for name, count in status.generated_rejects.items()]
     yield _family("generated_rejects_total", "Rejected events that a clock generated.", ["input"], generated)
     meaning = "Values left NULL because an expiry, which cannot be refused, could not compute them."
@@ -64,6 +67,7 @@ def _of_books(status: Status) -> Iterator[Metric]:
         status.inputs,
         ignored_fields=("ignored_fields_total", "Fields that records had and their input does not declare."),
         still_parked=("parked_events", "Events that are parked now."),
+        still_rejected=("rejected_events", "Rejects that have been neither retried nor dropped."),
         oldest_parked_seconds=("parked_oldest_age_seconds", "How long the oldest parked event has waited."),
     )
     yield from _of_fields(

@@ -1,36 +1,40 @@
-"""The register of rejected and parked events.
+"""The register of the events that are rejected or parked now. Nearly all of it lies on disk.
 
-An event's evidence (its original bytes, source position and time) is filed once, when it is first parked or
-rejected. Rejections are filed apart and joined to it on reading, so a parked event that is later rejected keeps its
-evidence, and settling a parked event costs nothing until enough of them are worth sweeping out.
-
-An event that a clock generated has no number or evidence of its own, so its rejection is filed whole, with its place
-among the others.
+An event's evidence (its original bytes, source position and time) is filed when it is first parked or rejected, and
+its typed record beside it, for a retry. A parked event that is rejected takes its evidence along. Rejects are numbered
+by `place`, since one that a clock generated has no event number of its own.
 """
 
 from base64 import b64encode
-from bisect import bisect_left
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
 import pyarrow as pa
 
 from postline.adapters.rejects import REJECTS
-from postline.views.events import Code
+from postline.daemon.piles import Pile, Standing
+from postline.views.events import Code, Outcome, record_schema
+from postline.views.plan.program import Program
 from postline.views.plan.types import TIMESTAMP
+from postline.views.runtime.transfer import Copy
 
 EVIDENCE = pa.schema(
     [("event", pa.int64()), ("position", pa.string()), ("time", TIMESTAMP.arrow), ("original", pa.large_binary())]
 )
-_REJECTIONS = pa.schema([("event", pa.int64()), ("input", pa.int64()), ("code", pa.int64()), ("reason", pa.string())])
-_SETTLED = pa.schema([("event", pa.int64())])
-_MERGED_BYTES_MAX = 1 << 20
+# What an operator has taken out of the register. `place` is NULL for a parked event. The record that retries it, if
+# any, is among the same entry's events, in the same order.
+WITHDRAWALS = pa.schema([("event", pa.int64()), ("input", pa.string()), ("place", pa.int64()), ("retried", pa.bool_())])
 
-REJECT_COLUMNS = REJECTS.columns
-_GENERATED = pa.schema(
-    [*(column.arrow for column in REJECT_COLUMNS[:-2]), ("original", pa.large_binary()), ("place", pa.int64())]
+COUNTED = (
+    *("parked_repeats", "parked_corrected", "parked_dropped"),
+    *("rejected_repeats", "rejects_retried", "rejects_dropped", "still_rejected"),
 )
+REJECT_COLUMNS = REJECTS.columns
 PARKED_COLUMNS = tuple(column for column in REJECT_COLUMNS if column.name != "code")
+_REJECTS = pa.schema([("place", pa.int64()), *(each.arrow for each in REJECT_COLUMNS[:-2]), EVIDENCE.field("original")])
+_PARKED = EVIDENCE.insert(1, pa.field("input", pa.string()))
+_COUNTS = pa.schema([("input", pa.string()), ("what", pa.string()), ("count", pa.int64())])
 
 
 def code_names(codes: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -48,127 +52,154 @@ def as_text(filed: pa.Table) -> pa.Table:
     )
 
 
-def _counts(names: pa.ChunkedArray) -> Counter[str]:
-    counted = names.value_counts().to_pylist() if len(names) else []
-    return Counter({each["values"]: each["counts"] for each in counted})
-
-
-def _place(evidence: pa.Table, event: int) -> int:
-    return bisect_left(evidence["event"], event, key=lambda each: each.as_py())
-
-
-def _joined(events: pa.Table, evidence: pa.Table) -> pa.Table:
+def with_reasons(evidence: pa.Table, parked: pa.Table) -> pa.Table:
+    """What the engine says of some parked events, with their evidence. Both are in event order."""
     import pyarrow.compute as pc
 
-    return _beside(events, evidence.take(pc.index_in(events["event"], value_set=evidence["event"])))
+    if evidence.num_rows != parked.num_rows:
+        evidence = evidence.filter(pc.is_in(evidence["event"], value_set=parked["event"]))
+    return evidence.add_column(2, "reason", parked["reason"])
 
 
-def _beside(events: pa.Table, evidence: pa.Table) -> pa.Table:
-    return pa.table({name: table[name] for table in (events, evidence) for name in table.column_names})
+def by_input(rows: pa.Table) -> Iterator[tuple[str, pa.Table]]:
+    import pyarrow.compute as pc
+
+    for name in (names := rows["input"].unique().to_pylist()):
+        yield name, rows if len(names) == 1 else rows.filter(pc.equal(rows["input"], name))
 
 
-class _Pile:
-    """A table that grows at its end. Small additions merge like the carries of a counter, so chunks stay few."""
+def in_order(keys: pa.ChunkedArray) -> pa.Array:
+    return keys.combine_chunks().sort()
 
-    def __init__(self, first: pa.Table) -> None:
-        self._tables = [first]
-        self.rows: int = first.num_rows
 
-    def add(self, table: pa.Table) -> None:
-        self.rows += table.num_rows
-        while self._tables and self._tables[-1].nbytes <= min(2 * table.nbytes, _MERGED_BYTES_MAX):
-            table = pa.concat_tables([self._tables.pop(), table]).combine_chunks()
-        self._tables.append(table)
+@dataclass(frozen=True)
+class Filed:
+    """The register at one moment, for any thread to read."""
 
-    def whole(self) -> pa.Table:
-        return pa.concat_tables(self._tables)
+    rejects: Standing
+    parked: Standing
+    records: Mapping[str, Standing]  # By input: `_event`, then its record's columns.
 
 
 class Register:
-    def __init__(self, input_names: Sequence[str]) -> None:
-        self._input_names = input_names
-        self._evidence = _Pile(EVIDENCE.empty_table())  # In event order.
-        self._rejections = _Pile(_REJECTIONS.empty_table())
-        self._settled = _Pile(_SETTLED.empty_table())
-        self._generated = _Pile(_GENERATED.empty_table())
-        self.generated_counts = Counter[str]()
+    """By input, `counts` has each of COUNTED, which explain what is filed now by the answers that were given."""
+
+    def __init__(self, program: Program, kept: Callable[[pa.Table], pa.Table]) -> None:
+        self._names = pa.array([element.name for element in program.inputs], pa.string())
+        self._rejects, self._parked = Pile(_REJECTS, kept), Pile(_PARKED, kept)
+        self._records = {
+            element.name: Pile(record_schema(element).insert(0, pa.field("_event", pa.int64())), kept)
+            for element in program.inputs
+        }
+        self._next_place = 0
+        self.counts = defaultdict[str, Counter[str]](Counter)
 
     @property
     def reject_count(self) -> int:
-        return self._rejections.rows + self._generated.rows
+        return sum(counts["still_rejected"] for counts in self.counts.values())
 
-    def file(self, evidence: pa.Table) -> None:
-        self._evidence.add(evidence)
+    @property
+    def generated_counts(self) -> dict[str, int]:
+        return {name: counts["generated"] for name, counts in self.counts.items() if counts["generated"]}
 
-    def reject(self, answers: pa.Table) -> None:
-        if answers.num_rows:
-            self._rejections.add(answers.select(_REJECTIONS.names))
+    def filed(self) -> Filed:
+        return Filed(self._rejects.now, self._parked.now, {name: pile.now for name, pile in self._records.items()})
+
+    def file(self, answers: pa.Table, evidence: pa.Table, records: Mapping[str, pa.RecordBatch]) -> pa.Table | None:
+        """Take note of a pass, and give its new rejects. `evidence` is that of the events which it filed first."""
+        import pyarrow.compute as pc
+
+        answers = answers.filter(pc.not_equal(answers["outcome"], int(Outcome.DUPLICATE)))
+        answers = answers.set_column(1, "input", self._names.take(answers["input"]))
+        if pc.any(answers["repeat"]).as_py():
+            repeats, answers = answers.filter(answers["repeat"]), answers.filter(pc.invert(answers["repeat"]))
+            self._count("parked_repeats", _having(repeats, Outcome.PARKED))
+            self._count("rejected_repeats", _having(repeats, Outcome.REJECTED))
+        has_retries = bool(answers["row"].null_count)
+        first = answers.filter(pc.is_valid(answers["row"])) if has_retries else answers
+        for name, own in by_input(first):
+            self._records[name].add(pa.table(records[name]).take(own["row"]).add_column(0, "_event", own["event"]))
+        evidence = evidence.add_column(1, "input", first["input"])
+        parks = pc.equal(first["outcome"], int(Outcome.PARKED))
+        if pc.any(parks).as_py():
+            self._parked.add(evidence.filter(parks))
+            evidence = evidence.filter(pc.invert(parks))
+        rejections = _having(answers, Outcome.REJECTED)
+        if has_retries:
+            evidence = pa.concat_tables([evidence, self._parked.now.find(in_order(rejections["event"]))])
+            evidence = evidence.take(pc.index_in(rejections["event"], value_set=evidence["event"]))
+            self._parked.remove(in_order(answers.filter(pc.is_null(answers["row"]))["event"]))
+            self._forget_records(_having(answers, Outcome.POSTED))
+        if not rejections.num_rows:
+            return None
+        verdicts = [rejections["event"], rejections["input"], code_names(rejections["code"]), rejections["reason"]]
+        return self._reject([*verdicts, *evidence.columns[2:]])
 
     def reject_generated(self, rejects: pa.Table, now_us: int) -> pa.Table:
-        """Takes GENERATED_REJECTS, and gives them as `rejects` will."""
+        """Takes GENERATED_REJECTS, and gives them as `file` would."""
         import pyarrow.compute as pc
 
         inputs = pc.binary_join_element_wise("changes(", rejects["window"], ")", "")
         reasons = pc.binary_join_element_wise(rejects["key"], rejects["reason"], ": ")
-        alike = zip(("clock", now_us, b"", self._rejections.rows), _GENERATED.types[4:], strict=True)
-        rest = (pa.repeat(pa.scalar(value, kind), rejects.num_rows) for value, kind in alike)
-        table = pa.table([rejects["event"], inputs, code_names(rejects["code"]), reasons, *rest], schema=_GENERATED)
-        self._generated.add(table)
-        self.generated_counts += _counts(inputs)
-        return table.drop_columns("place")
+        alike = zip(("clock", now_us, b""), EVIDENCE.types[1:], strict=True)
+        evidence = (pa.repeat(pa.scalar(value, kind), rejects.num_rows) for value, kind in alike)
+        self._count("generated", pa.table({"input": inputs}))
+        return self._reject([rejects["event"], inputs, code_names(rejects["code"]), reasons, *evidence])
 
-    def settle(self, answers: pa.Table) -> None:
-        """Note that these parked events have posted."""
-        if answers.num_rows:
-            self._settled.add(answers.select(_SETTLED.names))
-            if 2 * self._settled.rows >= self._evidence.rows:
-                self._sweep()
+    def withdraw(self, withdrawals: pa.Table) -> None:
+        """They are all rejects or all parked, and all retried or all dropped."""
+        is_retried = withdrawals["retried"][0].as_py()
+        if withdrawals["place"].null_count:
+            self._parked.remove(in_order(withdrawals["event"]))
+            self._count("parked_corrected" if is_retried else "parked_dropped", withdrawals)
+        else:
+            self._rejects.remove(in_order(withdrawals["place"]))
+            self._count("rejects_retried" if is_retried else "rejects_dropped", withdrawals)
+            self._count("still_rejected", withdrawals, -1)
+        self._forget_records(withdrawals)
 
-    def filed_at_us(self, event: int) -> int:
-        evidence = self._evidence.whole()
-        return int(evidence["time"][_place(evidence, event)].value)
+    def parked_at_us(self, event: int) -> int:
+        return int(self._parked.now.find(pa.array([event], pa.int64()))["time"][0].value)
 
-    def rejects(self) -> pa.Table:
-        rejects = self.with_evidence(self._named(self._rejections.whole()))
-        if not self._generated.rows:
-            return rejects
-        placed = rejects.append_column("place", [pa.arange(0, rejects.num_rows)])
-        return pa.concat_tables([self._generated.whole(), placed]).sort_by("place").drop_columns("place")
-
-    def as_rejects(self, answers: pa.Table, fresh: pa.Table) -> pa.Table:
-        """Some rejections as `rejects` gives them. `fresh` is the evidence filed last, which is often just theirs."""
-        if answers["event"].equals(fresh["event"]):
-            return _beside(self._named(answers), fresh)
-        import pyarrow.compute as pc
-
-        evidence, span = self._evidence.whole(), pc.min_max(answers["event"]).as_py()
-        near = evidence[_place(evidence, span["min"]) : _place(evidence, span["max"]) + 1]
-        return _joined(self._named(answers), near.filter(pc.is_in(near["event"], value_set=answers["event"])))
-
-    def with_evidence(self, events: pa.Table) -> pa.Table:
-        """Add the evidence of each filed `event`."""
-        return _joined(events, self._evidence.whole())
-
-    def _named(self, rejections: pa.Table) -> pa.Table:
-        inputs = pa.array(self._input_names, pa.string()).take(rejections["input"])
-        named = [rejections["event"], inputs, code_names(rejections["code"]), rejections["reason"]]
-        return pa.table(named, names=_REJECTIONS.names)
-
-    def snapshot(self) -> dict[str, pa.Table]:
-        piles = {"evidence": self._evidence, "rejections": self._rejections, "settled": self._settled}
-        return {name: pile.whole() for name, pile in piles.items()} | {"generated": self._generated.whole()}
+    def copy_state(self) -> dict[str, Copy]:
+        counts = [(name, what, count) for name, each in self.counts.items() for what, count in each.items()]
+        tables = {
+            "counts": pa.Table.from_pylist([dict(zip(_COUNTS.names, each, strict=True)) for each in counts], _COUNTS),
+            "places": pa.table({"next": [self._next_place]}),
+        }
+        copies = {name: Copy(pile.now.slices()) for name, pile in self._piles().items()}
+        return copies | {name: Copy.of(table) for name, table in tables.items()}
 
     def restore(self, tables: Mapping[str, pa.Table]) -> None:
-        self._evidence = _Pile(tables["evidence"])
-        self._rejections = _Pile(tables["rejections"])
-        self._settled = _Pile(tables["settled"])
-        self._generated = _Pile(tables["generated"])
-        self.generated_counts = _counts(tables["generated"]["input"])
+        for name, pile in self._piles().items():
+            pile.load(tables[name])
+        self._next_place = tables["places"]["next"][0].as_py()
+        self.counts.clear()
+        for each in tables["counts"].to_pylist():
+            self.counts[each["input"]][each["what"]] = each["count"]
 
-    def _sweep(self) -> None:
-        import pyarrow.compute as pc
+    def _piles(self) -> dict[str, Pile]:
+        records = {f"records/{name.lower()}": pile for name, pile in self._records.items()}
+        return {"rejects": self._rejects, "parked": self._parked, **records}
 
-        evidence = self._evidence.whole()
-        settled = pc.is_in(evidence["event"], value_set=self._settled.whole()["event"])
-        self._evidence = _Pile(evidence.filter(pc.invert(settled)))
-        self._settled = _Pile(_SETTLED.empty_table())
+    def _reject(self, columns: list[pa.ChunkedArray]) -> pa.Table:
+        first, self._next_place = self._next_place, self._next_place + len(columns[0])
+        rejects = pa.table([pa.arange(first, self._next_place), *columns], schema=_REJECTS)
+        self._rejects.add(rejects)
+        self._count("still_rejected", rejects)
+        return rejects.drop_columns("place")
+
+    def _forget_records(self, events: pa.Table) -> None:
+        for name, own in by_input(events):
+            if name in self._records:
+                self._records[name].remove(in_order(own["event"]))
+
+    def _count(self, what: str, events: pa.Table, sign: int = 1) -> None:
+        for each in events["input"].value_counts().to_pylist() if events.num_rows else ():
+            self.counts[each["values"]][what] += sign * each["counts"]
+
+
+def _having(answers: pa.Table, outcome: Outcome) -> pa.Table:
+    import pyarrow.compute as pc
+
+    return answers.filter(pc.equal(answers["outcome"], int(outcome)))

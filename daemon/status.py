@@ -7,12 +7,13 @@ from msgspec import Struct
 from postline.daemon.books import Books
 from postline.daemon.delivery import Delivery
 from postline.daemon.intake import Feed
+from postline.daemon.register import COUNTED
 from postline.daemon.service import Service
 from postline.views.events import Outcome
 
 
 class InputStatus(Struct):
-    """The four outcomes count first answers, so they add up to the events received."""
+    """The four outcomes count first answers, so they add up to the events received. An operator's retry is one."""
 
     posted: int
     duplicate: int
@@ -20,7 +21,14 @@ class InputStatus(Struct):
     rejected: int
     retries_posted: int
     retries_rejected: int
+    parked_repeats: int
+    parked_corrected: int
+    parked_dropped: int
     still_parked: int
+    rejected_repeats: int
+    rejects_retried: int
+    rejects_dropped: int
+    still_rejected: int
     oldest_parked_seconds: float
     ignored_fields: int
 
@@ -103,6 +111,7 @@ def _inputs(books: Books, now: float) -> dict[str, InputStatus]:
             retries_posted=books.retries[name][Outcome.POSTED],
             retries_rejected=books.retries[name][Outcome.REJECTED],
             still_parked=count,
+            **{what: books.register.counts[name][what] for what in COUNTED},
             oldest_parked_seconds=round(max(0.0, now - oldest_us / 1e6), 3) if count else 0.0,
             ignored_fields=books.ignored_fields[name],
         )

@@ -53,6 +53,7 @@ class Engine:
         ]
         emitted = [element.name for element in readable if outputs is None or element.name in outputs]
         arena = Arena(capacity, secrets.randbits(63) if seed is None else seed, cold_memory)
+        self.cold_memory = arena.cold.memory
         self._dataflow = Dataflow(arena, with_indexes(program), emitted)
         self._windows = self._dataflow.windows
         self._marks = {(watcher, name): self._windows[name].table.add_marks() for watcher, name in watches}
@@ -182,11 +183,18 @@ class Engine:
         marks = self._marks[watcher, window]
         marks.replace(marks.capacity.held)
 
-    def parked(self) -> pa.Table:
-        """The event, input and reason of each event that is still parked, in order of arrival."""
+    def compile_parked(self) -> None:
+        """As `compile_copy`, for finding, dropping and waking parked events."""
+        for kernel in (self._pass.intervening_kernel, *(copier.found_kernel for copier in self._parked.values())):
+            kernel.compile()
+
+    def parked(self, among: pa.Array | None = None) -> pa.Table:
+        """The event, input and reason of each event that is still parked, of all or some, in order of arrival."""
         tables = [_PARKED.empty_table()]
         for name, copier in self._parked.items():
-            events, reasons = copier.every().columns
+            events, reasons = (
+                copier.every() if among is None else copier.found(pa.record_batch([among], ["n"]))
+            ).columns
             tables.append(pa.table([events, pa.repeat(name, len(events)), reasons], schema=_PARKED))
         return pa.concat_tables(tables).sort_by("event")
 

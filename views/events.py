@@ -10,13 +10,14 @@ from postline.views.plan.program import Element
 
 
 class Op(IntEnum):
-    """What a record asks for. A stream's records are all UPSERT. The numbers are stored."""
+    """What a record asks for. A stream's records are UPSERT or RETRY. The numbers are stored."""
 
     UPSERT = 0
     INSERT = 1
     UPDATE = 2
     DELETE = 3
     REFUSED = 4  # Its decoder rejected it. It takes an event number, and the engine says nothing of it.
+    RETRY = 5  # An operator's, to a stream. It takes its id over from an event that was rejected or dropped.
 
 
 class Outcome(IntEnum):
@@ -42,6 +43,7 @@ class Code(IntEnum):
     TOO_LATE = 9
     TOO_DEEP = 10
     CYCLE = 11
+    DROPPED = 20  # An operator dropped the parked event that had its id.
 
 
 def record_schema(element: Element) -> pa.Schema:
@@ -76,6 +78,9 @@ class Events:
     order: pa.Array | None = None
     time: Time = Time()
     recalled: Mapping[str, pa.Array] = field(default_factory=dict)  # By input: the spilled entries of these ids.
+    # An operator's doing, before any record posts. Both are the int64 numbers of parked events.
+    dropped: Mapping[str, pa.Array] = field(default_factory=dict)  # By input. They get no answer.
+    woken: pa.Array | None = None  # They are tried again.
 
     def __len__(self) -> int:
         return sum(batch.num_rows for batch in self.records.values())

@@ -26,8 +26,8 @@ _COMMANDS = {
     "view": "show a window's rows",
     "watch": "follow a window's or a stream's changes",
     "status": "show a running service's counts, sources and sinks",
-    "rejects": "list rejected events",
-    "parked": "list events that wait for reference data",
+    "rejects": "list, retry or drop rejected events",
+    "parked": "list, retry or drop events that wait for reference data",
     "snapshot": "have a running service take a snapshot now",
 }
 

@@ -1,14 +1,11 @@
-"""`postline parked`: list the events that wait for reference data, oldest first."""
+"""`postline parked`: list the events that wait for reference data, oldest first, or retry or drop them."""
 
 import argparse
 
-from postline.daemon.cli import remote
+from postline.daemon.cli import unposted
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    remote.add_filters(parser)
-    remote.add_options(parser)
+add_arguments = unposted.add_arguments
 
 
 def run(arguments: argparse.Namespace) -> int:
-    return remote.print_rows(arguments, ["parked"], if_none="No parked events.", omit=remote.EVIDENCE_DETAILS)
+    return unposted.run(arguments, "parked", "No parked events.")

@@ -1,14 +1,11 @@
-"""`postline rejects`: list rejected events, oldest first."""
+"""`postline rejects`: list rejected events, oldest first, or retry or drop them."""
 
 import argparse
 
-from postline.daemon.cli import remote
+from postline.daemon.cli import unposted
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    remote.add_filters(parser)
-    remote.add_options(parser)
+add_arguments = unposted.add_arguments
 
 
 def run(arguments: argparse.Namespace) -> int:
-    return remote.print_rows(arguments, ["rejects"], if_none="No rejects.", omit=remote.EVIDENCE_DETAILS)
+    return unposted.run(arguments, "rejects", "No rejects.")

@@ -9,8 +9,6 @@ from postline.daemon.cli.tables import table
 from postline.daemon.client import Client
 from postline.daemon.http.address import DEFAULT_URL
 
-EVIDENCE_DETAILS = ("event", "time", "original_base64")  # Too wide for a table. --json has them.
-
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--url", help=f"the service (default: $POSTLINE_URL, or {DEFAULT_URL})")
@@ -18,7 +16,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_filters(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("filters", nargs="*", type=_pair, metavar="COLUMN=VALUE", help="show only rows that match")
+    parser.add_argument("filters", nargs="*", type=pair, metavar="COLUMN=VALUE", help="show only rows that match")
 
 
 def where(arguments: argparse.Namespace) -> dict[str, list[str]]:
@@ -28,17 +26,17 @@ def where(arguments: argparse.Namespace) -> dict[str, list[str]]:
     return values
 
 
-def print_rows(arguments: argparse.Namespace, path: Sequence[str], *, if_none: str, omit: Sequence[str] = ()) -> int:
+def print_rows(arguments: argparse.Namespace, path: Sequence[str], *, if_none: str) -> int:
     lines = Client(arguments.url).lines(path, where(arguments))
     if arguments.json:
         sys.stdout.buffer.writelines(line + b"\n" for line in lines)
         return 0
-    rows = [{name: value for name, value in json.loads(line).items() if name not in omit} for line in lines]
+    rows = [json.loads(line) for line in lines]
     print(table(rows) if rows else if_none)
     return 0
 
 
-def _pair(text: str) -> tuple[str, str]:
+def pair(text: str) -> tuple[str, str]:
     column, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"{text} is not COLUMN=VALUE")

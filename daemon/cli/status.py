@@ -8,7 +8,16 @@ from postline.daemon.cli.tables import printable, table
 from postline.daemon.client import Client
 
 _COLUMNS = {
-    "input": ("posted", "duplicate", "parked", "rejected", "retries_posted", "retries_rejected", "still_parked"),
+    "input": (
+        "posted",
+        "duplicate",
+        "parked",
+        "rejected",
+        "retries_posted",
+        "retries_rejected",
+        "still_parked",
+        "still_rejected",
+    ),
     "window": ("rows", "bytes"),
     "source": ("state", "lag"),
     "sink": ("state", "commit", "lag_seconds"),

@@ -72,6 +72,34 @@ class Client:
     def parked(self, where: Where | None = None) -> Rows:
         return self._rows(["parked"], where)
 
+    def retry(
+        self,
+        kind: Literal["rejects", "parked"],
+        events: Iterable[int] = (),
+        where: Where | None = None,
+        *,
+        everything: bool = False,
+        values: Mapping[str, object] | None = None,
+        record: Mapping[str, object] | msgspec.Raw | None = None,
+    ) -> dict[str, Any]:
+        """Post the chosen events again: as they were, with some `values` corrected, or one as a whole new `record`."""
+        corrections = {
+            name: fields if isinstance(fields, msgspec.Raw) else msgspec.Raw(json_lines([fields]))
+            for name, fields in (("values", values), ("record", record))
+            if fields is not None
+        }
+        return self.admin(f"{kind}/retry", **_choice(events, where, everything), **corrections)
+
+    def drop(
+        self,
+        kind: Literal["rejects", "parked"],
+        events: Iterable[int] = (),
+        where: Where | None = None,
+        *,
+        everything: bool = False,
+    ) -> dict[str, Any]:
+        return self.admin(f"{kind}/drop", **_choice(events, where, everything))
+
     def subscribe(
         self,
         name: str,
@@ -98,7 +126,8 @@ class Client:
             return msgspec.json.decode(response.read(), type=dict)
 
     def admin(self, call: str, **arguments: object) -> dict[str, Any]:
-        with self._transport.request("POST", _target(["admin", call]), msgspec.json.encode(arguments)) as response:
+        target = _target(["admin", *call.split("/")])
+        with self._transport.request("POST", target, msgspec.json.encode(arguments)) as response:
             return msgspec.json.decode(response.read(), type=dict)
 
     def lines(self, path: Sequence[str], where: Where | None = None) -> Iterator[bytes]:
@@ -118,6 +147,13 @@ class Client:
             rows = Rows(msgspec.json.Decoder(row, strict=False).decode_lines(lines))
             rows.commit = int(response.headers["Postline-Commit"])
             return rows
+
+
+def _choice(events: Iterable[int], where: Where | None, everything: bool) -> dict[str, object]:
+    texts: dict[str, list[str]] = {}
+    for column, text in filter_pairs(where):
+        texts.setdefault(column, []).append(text)
+    return {"events": list(events), "where": texts, "all": everything}
 
 
 def _target(path: Sequence[str], where: Where | None = None) -> str:

@@ -1,30 +1,30 @@
 """The API's paths. Whatever takes time in proportion to a body runs off the event loop."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import re
+import sys
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
 from typing import cast
 
-import msgspec
 import pyarrow as pa
 from aiohttp import web
 
 from postline.adapters.formats import encode
 from postline.daemon import metrics
-from postline.daemon.books import Books
 from postline.daemon.commit_loop import Stopping
 from postline.daemon.copying import nothing, read_window
 from postline.daemon.http import admin, changes
 from postline.daemon.http.access import Right, Route
 from postline.daemon.http.address import BODY_BYTES_MAX
 from postline.daemon.http.filters import Filter, apply_filter, only_key, parse_filter
+from postline.daemon.http.lines import Pieces, json_lines, made_on
+from postline.daemon.http.listings import KINDS, Kind, Listing, columns_of, filterable
 from postline.daemon.http.posts import read_post
-from postline.daemon.http.replies import Refusal, json_response, types_of
+from postline.daemon.http.replies import Refusal, json_response, read_body
 from postline.daemon.http.server import RIGHTS
 from postline.daemon.local_books import LocalBooks
-from postline.daemon.register import PARKED_COLUMNS, REJECT_COLUMNS, as_text
+from postline.daemon.register import as_text
 from postline.daemon.service import Service
 from postline.daemon.status import status_of
 from postline.daemon.surroundings import run_on
@@ -35,7 +35,6 @@ from postline.views.plan.program import Access, Element, Program
 from postline.views.plan.types import Column
 
 _RECOVERING = "It is still recovering."
-_REGISTER_ROWS_PER_PIECE = 512
 
 
 class Api:
@@ -50,8 +49,7 @@ class Api:
             Route("POST", "/v1/inputs/{name}", Right.POST, self._post),
             Route("GET", "/v1/views/{name}", Right.READ, self._view),
             Route("GET", "/v1/changes/{name}", Right.READ, self._changes),
-            Route("GET", "/v1/rejects", Right.READ, self._rejects),
-            Route("GET", "/v1/parked", Right.READ, self._parked),
+            *(Route("GET", f"/v1/{kind}", Right.READ, partial(self._unposted, kind)) for kind in KINDS),
             Route("GET", "/v1/status", Right.READ, self._status),
             Route("GET", "/metrics", Right.READ, self._metrics),
             *(Route(method, "/healthz", Right.NONE, self._health) for method in ("GET", "HEAD")),
@@ -81,7 +79,8 @@ class Api:
 
     async def _post(self, request: web.Request) -> web.Response:
         element, loop = self._input(request.match_info["name"]), self._recovered().loop
-        post = await run_on(self._background, partial(read_post, element, await _body(request)))
+        lines = await read_body(request, BODY_BYTES_MAX, "`postline post` splits longer files.")
+        post = await run_on(self._background, partial(read_post, element, lines))
         commit, answers = loop.durable, ANSWERS.empty_table()
         if len(post.lines):
             try:
@@ -103,7 +102,7 @@ class Api:
         def pieces() -> Iterator[pa.Buffer]:
             yield from encode.json_lines(window.visible_columns, apply_filter(rows, wanted))
 
-        return await self._json_lines(request, commit, window.visible_columns, pieces())
+        return await json_lines(request, commit, window.visible_columns, made_on(self._background, pieces()))
 
     async def _changes(self, request: web.Request) -> web.StreamResponse:
         element = self._published(request.match_info["name"])
@@ -121,47 +120,32 @@ class Api:
         def pieces() -> Iterator[pa.Buffer]:
             yield from encode.json_lines(element.visible_columns, rows)
 
-        return await self._json_lines(request, commit, element.visible_columns, pieces())
+        return await json_lines(request, commit, element.visible_columns, made_on(self._background, pieces()))
 
-    async def _rejects(self, request: web.Request) -> web.StreamResponse:
-        return await self._register(request, Books.rejects, REJECT_COLUMNS)
+    async def _unposted(self, kind: Kind, request: web.Request) -> web.StreamResponse:
+        start, limit = _count(request, "offset", 0), _count(request, "limit", sys.maxsize)
+        pairs = [(name, value) for name, value in request.query.items() if name not in ("offset", "limit")]
+        wanted, columns = await self._filter(filterable(kind), pairs), columns_of(kind)
+        listing = await Listing.begin(self._recovered().loop, kind)
 
-    async def _parked(self, request: web.Request) -> web.StreamResponse:
-        return await self._register(request, Books.parked, PARKED_COLUMNS)
+        def encoded(page: pa.Table) -> Iterator[pa.Buffer]:
+            yield from encode.json_lines(columns, as_text(page))
 
-    async def _register(
-        self, request: web.Request, reader: Callable[[Books], pa.Table], columns: Sequence[Column]
-    ) -> web.StreamResponse:
-        filterable = [each for each in columns if not each.name.startswith("original")]
-        wanted = await self._filter(filterable, request.query.items())
-        commit, filed = await self._recovered().loop.read(reader)
+        async def pieces() -> Pieces:
+            to_skip, to_send = start, limit
+            async for page in listing.pages(wanted):
+                rows = page.slice(min(to_skip, page.num_rows), min(to_send, page.num_rows))
+                to_skip, to_send = max(0, to_skip - page.num_rows), to_send - rows.num_rows
+                if rows.num_rows:
+                    async for piece in made_on(self._background, encoded(rows)):
+                        yield piece
+                if not to_send:
+                    return
 
-        def pieces() -> Iterator[pa.Buffer]:
-            rows = apply_filter(filed, wanted)
-            for start in range(0, rows.num_rows, _REGISTER_ROWS_PER_PIECE):
-                yield from encode.json_lines(columns, as_text(rows.slice(start, _REGISTER_ROWS_PER_PIECE)))
-
-        return await self._json_lines(request, commit, columns, pieces())
+        return await json_lines(request, listing.commit, columns, pieces())
 
     async def _filter(self, columns: Sequence[Column], pairs: Collection[tuple[str, str]]) -> Filter:
         return await run_on(self._background, partial(parse_filter, columns, pairs)) if pairs else {}
-
-    async def _json_lines(
-        self, request: web.Request, commit: int, columns: Sequence[Column], pieces: Iterator[pa.Buffer]
-    ) -> web.StreamResponse:
-        headers = {"Content-Type": "application/x-ndjson", "Postline-Commit": str(commit), "Cache-Control": "no-store"}
-        if request.headers.get("Postline-Types") == "first":
-            pieces = chain([msgspec.json.encode(types_of(columns)) + b"\n"], pieces)
-        ready = await run_on(self._background, lambda: list(islice(pieces, 3)))
-        if len(ready) < 3:
-            return web.Response(body=b"".join(ready), headers=headers)
-        response = web.StreamResponse(headers=headers)
-        with suppress(ConnectionError):
-            await response.prepare(request)
-            while ready:
-                await response.write(b"".join(ready))
-                ready = await run_on(self._background, lambda: list(islice(pieces, 1)))
-        return response
 
     def _recovered(self) -> Service:
         if self.service is None:
@@ -202,10 +186,8 @@ def _hint(name: str, names: Sequence[str], kind: str) -> str:
     return did_you_mean(name, names) or (f" The {kind} are {', '.join(names)}." if names else "")
 
 
-async def _body(request: web.Request) -> bytes:
-    if request.headers.get("Content-Encoding", "identity") != "identity":
-        raise Refusal(415, "Send the JSON Lines uncompressed.")
-    if (request.content_length or 0) <= BODY_BYTES_MAX:
-        with suppress(web.HTTPRequestEntityTooLarge):
-            return await request.read()
-    raise Refusal(413, f"A request's body may be {BODY_BYTES_MAX >> 20} MiB. `postline post` splits longer files.")
+def _count(request: web.Request, name: str, default: int) -> int:
+    text = request.query.get(name, str(default))
+    if not re.fullmatch("[0-9]{1,19}", text):
+        raise Refusal(400, f"{name} must be a count of rows.")
+    return int(text)

@@ -49,6 +49,9 @@ def passes(rows: pa.Table, wanted: Filter) -> pa.ChunkedArray:
     """For a filter that is not empty. NULL stands for false."""
     import pyarrow.compute as pc
 
-    # is_in lacks decimal64.
-    tests = (reduce(pc.or_, (pc.equal(rows[name], value) for value in values)) for name, values in wanted.items())
-    return reduce(pc.and_, tests)
+    def test(column: pa.ChunkedArray, values: pa.Array) -> pa.ChunkedArray:
+        if len(values) > 1 and column.type in (pa.int64(), pa.string()):  # is_in lacks decimal64.
+            return pc.is_in(column, value_set=values)
+        return reduce(pc.or_, (pc.equal(column, value) for value in values))
+
+    return reduce(pc.and_, (test(rows[name], values) for name, values in wanted.items()))

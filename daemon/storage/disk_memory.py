@@ -4,6 +4,7 @@ import mmap
 import os
 import tempfile
 import weakref
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -31,12 +32,14 @@ class DiskMemory(Memory):
         return larger
 
     def kept(self, table: pa.Table) -> pa.Table:
-        """The same rows, on disk."""
-        with tempfile.TemporaryFile(dir=self._folder) as file:
+        """On disk, or where they are if that is full."""
+        with suppress(OSError), tempfile.TemporaryFile(dir=self._folder) as file:
             with pa.ipc.new_stream(file, table.schema) as writer:
                 writer.write_table(table)
             file.flush()
-            return pa.ipc.open_stream(pa.memory_map(f"/dev/fd/{file.fileno()}").read_buffer()).read_all()
+            with pa.memory_map(f"/dev/fd/{file.fileno()}") as mapped:  # The mapping outlasts its descriptor.
+                table = pa.ipc.open_stream(mapped.read_buffer()).read_all()
+        return table
 
     def _mapped(self, descriptor: int, size: int) -> mmap.mmap:
         if hasattr(os, "posix_fallocate"):  # A full disk is then an error now, and not a crash at some later write.

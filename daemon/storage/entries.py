@@ -10,7 +10,7 @@ from postline.daemon.register import EVIDENCE
 from postline.views.events import ANSWERS, Events, Posting, Time
 
 _INPUT, _STREAM, _DELETED, _RECALLED = "input/", "stream/", "deleted/", "recalled/"
-_GENERATED = "generated_rejects"
+_GENERATED, _WITHDRAWALS, _DROPPED, _WOKEN = "generated_rejects", "withdrawals", "dropped/", "woken"
 _EMPTY = {"answers": ANSWERS.empty_table(), "refusals": ANSWERS.empty_table(), "evidence": EVIDENCE.empty_table()}
 
 
@@ -30,11 +30,15 @@ def parts_of(entry: Entry) -> Iterator[tuple[str, pa.RecordBatch]]:
         yield _INPUT + name, records
     for name, recalled in entry.events.recalled.items():
         yield _RECALLED + name, pa.record_batch({"entry": recalled})
+    for name, dropped in entry.events.dropped.items():
+        yield _DROPPED + name, pa.record_batch({"event": dropped})
+    if entry.events.woken is not None:
+        yield _WOKEN, pa.record_batch({"event": entry.events.woken})
     if entry.events.order is not None:
         yield "order", pa.record_batch({"input": entry.events.order})
-    if (generated := entry.posting.generated_rejects) is not None:
-        yield from ((_GENERATED, batch) for batch in generated.to_batches())
     tables = {
+        _GENERATED: entry.posting.generated_rejects,
+        _WITHDRAWALS: entry.withdrawals,
         "answers": entry.posting.answers,
         "refusals": entry.refusals,
         "evidence": entry.evidence,
@@ -42,7 +46,7 @@ def parts_of(entry: Entry) -> Iterator[tuple[str, pa.RecordBatch]]:
         **{_DELETED + name: table for name, table in entry.posting.deletions.items()},
     }
     for name, table in tables.items():
-        if table.num_rows:
+        if table is not None and table.num_rows:
             yield from ((name, batch) for batch in table.to_batches())
 
 
@@ -58,12 +62,24 @@ def entry_from(notes: Mapping[str, Any], parts: Mapping[str, list[pa.RecordBatch
     """An entry as a replay needs it, without its streams and deletions."""
     recalled = {name: batch["entry"] for name, batch in _under(_RECALLED, parts).items()}
     time = Time(notes["time_us"], *notes.get("clocks", ()))
-    events = Events(_under(_INPUT, parts), parts["order"][0]["input"] if "order" in parts else None, time, recalled)
+    dropped = {name: batch["event"] for name, batch in _under(_DROPPED, parts).items()}
+    order, woken = (parts[name][0].column(0) if name in parts else None for name in ("order", _WOKEN))
+    events = Events(_under(_INPUT, parts), order, time, recalled, dropped, woken)
     tables = {name: pa.Table.from_batches(parts[name]) if name in parts else none for name, none in _EMPTY.items()}
-    generated = pa.Table.from_batches(parts[_GENERATED]) if _GENERATED in parts else None
+    generated, withdrawals = (
+        pa.Table.from_batches(parts[name]) if name in parts else None for name in (_GENERATED, _WITHDRAWALS)
+    )
     posting = Posting(notes["first_event"], tables["answers"], {}, {}, generated)
     spilled = notes.get("spilled", ())
-    return Entry(events, posting, tables["refusals"], tables["evidence"], notes["ignored_fields"], spilled=spilled)
+    return Entry(
+        events,
+        posting,
+        tables["refusals"],
+        tables["evidence"],
+        notes["ignored_fields"],
+        spilled=spilled,
+        withdrawals=withdrawals,
+    )
 
 
 def _under(prefix: str, parts: Mapping[str, list[pa.RecordBatch]]) -> dict[str, pa.RecordBatch]:

@@ -19,7 +19,7 @@ from postline.views.runtime.id_entries import FINGERPRINT_BYTES, IdTable, finger
 from postline.views.runtime.layout import Record
 from postline.views.runtime.schedule import ScheduledRows
 from postline.views.runtime.transfer import read_arrays
-from postline.views.staging import Arguments, Bool, Int, count, loop, routine, select, when
+from postline.views.staging import Arguments, Bool, Int, count, either, loop, routine, select, when
 
 _VERDICT = 0xFF
 
@@ -30,6 +30,10 @@ class Sighting:
     word: Int  # That of the earlier record, if there was one.
     digest: Int
     store: Callable[[Row, Int], None]
+
+    @property
+    def was_rejected(self) -> Bool:
+        return self.word.signed(8).signed(64) > OK
 
     def remember(self, row: Row, status: Int) -> None:
         """No other id may have been remembered since."""
@@ -138,7 +142,14 @@ class RecentIds(Ids):
         def store(row: Row, word: Int) -> None:
             with when(word & _VERDICT != Code.BAD_VALUE):
                 numbers = word, time_of(row[self._time]), self._clocks.now.value, self._clock.next_write()
-                self.rows.put([*self.id_of(row), *map(Datum.of_int, numbers)], probe)
+                with either(probe.row == 0, likely=True) as (fresh, retried):
+                    with fresh:
+                        self.rows.put([*self.id_of(row), *map(Datum.of_int, numbers)], probe)
+                    with retried:
+                        record = self.rows.change(probe.row)
+                        for column, number in enumerate(numbers, self._word):
+                            record.set(column, Datum.of_int(number))
+                        self.rows.reschedule(probe.row)
 
         return Sighting(probe.row != 0, self.rows.at(probe.row).get(self._word).number, self.digest_of(row), store)
 

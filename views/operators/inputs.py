@@ -3,7 +3,7 @@
 Filing can need room too. It asks for all of it before changing anything, so that FULL leaves no trace.
 """
 
-from postline.views.events import Op
+from postline.views.events import Code, Op
 from postline.views.operators.answers import RETRY, Answers
 from postline.views.operators.clocks import NO_TIME
 from postline.views.operators.dataflow import Dataflow
@@ -18,7 +18,7 @@ from postline.views.runtime.datum import Datum, Row
 from postline.views.runtime.inbox import Inbox
 from postline.views.runtime.rows import KeyedRows
 from postline.views.runtime.schedule import ScheduledRows
-from postline.views.staging import FALSE, Bool, Int, Span, Var, any_of, either, give, routine, select, when
+from postline.views.staging import FALSE, Bool, Int, Span, Var, any_of, either, ensure, give, routine, select, when
 
 
 class Parked(ScheduledRows):
@@ -106,9 +106,10 @@ class StreamInput(Input):
         ]
         if self.ids:
             sighting = self.ids.look_for(row)
-            with when(sighting.is_seen, likely=False):
+            with when(sighting.is_seen, likely=False), when((record["op"] != Op.RETRY) | ~sighting.was_rejected):
                 give(self._answer(event, index, *self.ids.recall(sighting, row)))
-            with when((late := self.ids.refuse_late(row)) != OK, likely=False):
+            late = self.ids.refuse_late(row)
+            with when(late != OK, likely=False), when((late != Code.TOO_LATE) | ~sighting.is_seen):
                 give(self._answer(event, index, late))
         status = Var(self._run(row, event))
         with when((status.value != OK) & (status.value != FULL), likely=False):
@@ -154,6 +155,17 @@ class StreamInput(Input):
         status = select(self._file_again(parked, filed, event, status) == FULL, Int.of(FULL), status)
         self.transaction.end(status)
         return select(status == FULL, status, Int.of(OK))
+
+    @routine
+    def drop(self, parked: KeyedRows, event: Int) -> None:
+        """Its id stays taken, so that a source which sends it again does not bring it back."""
+        filed = parked.find([Datum.of_int(event)])
+        ensure(filed != 0)
+        if self.ids:
+            row = parked.at(filed).read()[2:]
+            self.ids.revise(self.ids.look_for(row), row, Int.of(Code.DROPPED))
+        self._waits.forget(event)
+        parked.remove(filed)
 
     @routine
     def _file_again(self, parked: KeyedRows, filed: Int, event: Int, status: Int) -> None:

@@ -18,7 +18,9 @@ from postline.views.plan.types import Kind
 from postline.views.runtime.arrays import Array, pack_arrays
 from postline.views.runtime.buffer import attempt
 from postline.views.runtime.lists import as_bytes
-from postline.views.staging import Arguments, Kernel, Packed, loop, routine, when
+from postline.views.staging import Arguments, Kernel, Packed, count, loop, routine, when
+
+_WAKING = -1  # In place of an input's number.
 
 
 class PostingPass:
@@ -34,8 +36,12 @@ class PostingPass:
         self.expiries = Expiries(dataflow, self.waits)
         self._done, self._event = arena.cell(), arena.cell()
         self.kernel = arena.kernel(self._post_all)
+        self.intervening_kernel = arena.kernel(self._intervene)
 
     def post(self, events: Events, first_event: int) -> None:
+        for source in self.inputs if events.dropped else ():
+            self._run_on_parked(source.number, events.dropped.get(source.element.name))
+        self._run_on_parked(_WAKING, events.woken)
         positions = {name: position for position, name in enumerate(events.records)}
         arguments: list[int | Packed | None] = []
         for source, cursor in zip(self.inputs, self._cursors, strict=True):
@@ -55,6 +61,23 @@ class PostingPass:
                 self._run(self.kernel, *arguments)
             for _, ageing, _ in self.expiries.windows:
                 ageing.is_ending.held = 0
+
+    def _run_on_parked(self, number: int, events: pa.Array | None) -> None:
+        if events is not None:
+            self._done.held = 0
+            self._run(self.intervening_kernel, number, len(events), pack_arrays([events]))
+
+    def _intervene(self, arguments: Arguments) -> None:
+        """Drop some parked events of the input with this number, or wake some of any."""
+        number, total, events = arguments.integer(), arguments.integer(), Array(arguments.packed())
+        with count(total, start=self._done.value) as index:
+            self._done.value, event = index, events.item(index, 8).get(0)
+            with when(number == _WAKING):
+                self.waits.wake_event(event)
+            for source in self.inputs:
+                if isinstance(source, StreamInput) and source.parked:
+                    with when(number == source.number):
+                        attempt(source.drop(source.parked, event))
 
     def _post_all(self, arguments: Arguments) -> None:
         first_event, total, order = arguments.integer(), arguments.integer(), Array(arguments.packed())

@@ -20,7 +20,7 @@ from postline.views.runtime.layout import Layout, Record
 from postline.views.runtime.ordered_index import OrderedIndex
 from postline.views.runtime.rows import Rows
 from postline.views.runtime.spool import Spool
-from postline.views.staging import Bool, Int, Var, loop, routine
+from postline.views.staging import Bool, Int, Var, ensure, loop, routine
 
 _COLUMNS = [Column(name, BIGINT, nullable=False) for name in ("cause", "rank", "event", "input")]
 _CAUSE, _RANK, _EVENT, _INPUT, MISSED_KEY = range(5)
@@ -132,10 +132,17 @@ class Waits(Rows):
     def wake(self, cause: Int, rank: Int) -> None:
         with loop() as waking:
             waking.leave((wait := self._by_cause.first(cause, rank)) == 0)
-            self._by_cause.remove(wait)
-            self.change(wait).write([Datum.of_int(0), Datum.of_int(0)])
-            self._by_cause.insert(wait)
-            self.any_woken.value = Int.of(1)
+            self._wake(wait)
+
+    def wake_event(self, event: Int) -> None:
+        ensure((wait := self._by_event.first(event)) != 0)
+        self._wake(wait)
+
+    def _wake(self, wait: Int) -> None:
+        self._by_cause.remove(wait)
+        self.change(wait).write([Datum.of_int(0), Datum.of_int(0)])
+        self._by_cause.insert(wait)
+        self.any_woken.value = Int.of(1)
 
     def first_woken(self) -> tuple[Bool, Int, Int]:
         """Whether there is one, its event and its input."""

@@ -37,6 +37,10 @@ class Memory:
         (larger := self.new(size)).write(old)
         return larger
 
+    def kept(self, table: pa.Table) -> pa.Table:
+        """The same rows, to be kept for long."""
+        return table
+
 
 class Arena:
     """The memory of one engine. `capacity` is the number of rows that its structures start with."""

@@ -55,7 +55,7 @@ class Copier:
         self._rows, self._show, self._slice_bytes = rows, show, rows.arena.capacity << 12
         self._outbox, self._next = Outbox(rows.arena, columns), rows.arena.cell()
         self._nothing = self._outbox.schema.empty_table()
-        self.every_kernel, self._found = rows.arena.kernel(self._copy_every), rows.arena.kernel(self._copy_found)
+        self.every_kernel, self.found_kernel = rows.arena.kernel(self._copy_every), rows.arena.kernel(self._copy_found)
         self.marked_kernel = rows.arena.kernel(self._copy_marked)
 
     def every(self) -> pa.Table:
@@ -92,7 +92,7 @@ class Copier:
         return self._run(self.marked_kernel, marks.view())
 
     def found(self, keys: pa.RecordBatch) -> pa.Table:
-        return self._run(self._found, keys.num_rows, pack_arrays(keys.columns))
+        return self._run(self.found_kernel, keys.num_rows, pack_arrays(keys.columns))
 
     def _run(self, kernel: Kernel, *arguments: int | pa.Buffer | Packed | None) -> pa.Table:
         self._next.held = 0

@@ -1,0 +1,69 @@
+"""The rejects or the parked events that pass a filter, a page at a time. Only a page is ever in memory.
+
+They are those of one commit. But a parked event's reason is the engine's to give, which it does between passes, so one
+that posts before its page is reached is left out.
+"""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import pyarrow as pa
+
+from postline.daemon.books import Books
+from postline.daemon.commit_loop import CommitLoop
+from postline.daemon.http.filters import Filter, apply_filter
+from postline.daemon.piles import Chunk
+from postline.daemon.register import PARKED_COLUMNS, REJECT_COLUMNS, Filed, with_reasons
+from postline.daemon.surroundings import run_on
+from postline.views.plan.types import Column
+
+Kind = Literal["rejects", "parked"]
+KINDS: tuple[Kind, ...] = ("rejects", "parked")
+PAGE_ROWS = 4096
+
+
+def columns_of(kind: Kind) -> Sequence[Column]:
+    return REJECT_COLUMNS if kind == "rejects" else PARKED_COLUMNS
+
+
+def filterable(kind: Kind) -> Sequence[Column]:
+    return [column for column in columns_of(kind) if not column.name.startswith("original")]
+
+
+@dataclass(frozen=True)
+class Listing:
+    loop: CommitLoop
+    kind: Kind
+    commit: int
+    filed: Filed
+
+    @staticmethod
+    async def begin(loop: CommitLoop, kind: Kind) -> "Listing":
+        return Listing(loop, kind, *await loop.read(lambda books: books.register.filed()))
+
+    async def pages(self, wanted: Filter) -> AsyncIterator[pa.Table]:
+        """Rows as the register has them. No page is empty."""
+        is_parked, background = self.kind == "parked", self.loop.executors.background
+        chunks = (self.filed.parked if is_parked else self.filed.rejects).chunks
+        late = {name: values for name, values in wanted.items() if is_parked and name == "reason"}
+        early = {name: values for name, values in wanted.items() if name not in late}
+        if is_parked and chunks:
+            await run_on(background, self.loop.engine.compile_parked)
+        for chunk in chunks:
+            rows = await run_on(background, partial(_passing, chunk, early))
+            for start in range(0, rows.num_rows, PAGE_ROWS):
+                page = rows.slice(start, PAGE_ROWS)
+                if is_parked:
+                    _, page = await self.loop.read(partial(_explained, page, late))
+                if page.num_rows:
+                    yield page
+
+
+def _passing(chunk: Chunk, wanted: Filter) -> pa.Table:
+    return apply_filter(chunk.rows(), wanted)
+
+
+def _explained(evidence: pa.Table, wanted: Filter, books: Books) -> pa.Table:
+    return apply_filter(with_reasons(evidence, books.engine.parked(evidence["event"].combine_chunks())), wanted)
