@@ -3,6 +3,8 @@
 PYTHON ?= python3
 COMPOSE ?= docker compose
 PROMTOOL ?= promtool
+# One more than the cores, because many tests wait for a server.
+WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 
 BIN := .venv/bin
 ACCEPTANCE := ../shared/acceptance
@@ -13,12 +15,12 @@ unless = $(shell ($(1)) >/dev/null 2>&1 || echo $(2))
 HAS_HEADERS := import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")
 
 .PHONY: demo test lint types pytest acceptance fuzz bench soak check-deploy debian-packages
-.NOTPARALLEL:
 
 demo: .venv/runtime-installed
 	@$(BIN)/postline demo $(ARGS)
 
-test: lint types pytest acceptance
+test: .venv/dev-installed
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going pytest lint types acceptance
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
@@ -31,7 +33,7 @@ types: .venv/dev-installed
 	$(BIN)/mypy
 
 pytest: .venv/dev-installed
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=$(WORKERS) $(ARGS)
 
 acceptance: .venv/runtime-installed
 ifneq ($(wildcard $(ACCEPTANCE)/run.py)$(filter true,$(CI)),)

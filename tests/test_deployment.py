@@ -18,7 +18,7 @@ from benchmarks.bank import oracle
 from benchmarks.bank.generate import generate
 from tests.daemon.process import POSTLINE
 from tests.kafka_client import KafkaClient, eventually
-from tests.servers import KafkaServer, RedisServer
+from tests.servers import RedisServer
 from tests.servers.server import Server, free_ports
 
 ROOT = Path(__file__).parents[1]
@@ -72,11 +72,11 @@ def rows_in(client, window):
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    """It has a broker of its own, because the topics' names are fixed."""
+def stack(tmp_path_factory, kafka):
+    """The topics' names are fixed, and no other test uses them."""
     folder = tmp_path_factory.mktemp("stack")
     generate(folder, events=5000, accounts=100, seed=1)
-    with KafkaServer(folder / "kafka") as kafka, RedisServer(folder / "redis") as redis_server:
+    with RedisServer(folder / "redis") as redis_server:
         bus = KafkaClient(kafka.address)
         for topic in " ".join(SERVICES["topics"]["environment"].values()).split():
             bus.create(topic)

@@ -17,11 +17,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from postline.daemon.configuration import load_program
-    from postline.daemon.testing import Driver, ScenarioFailed, run_scenario
     from postline.views.staging import compile_quickly
 
-    compile_quickly()
+    with compile_quickly():
+        return _run_scenarios(arguments)
+
+
+def _run_scenarios(arguments: argparse.Namespace) -> int:
+    from postline.daemon.configuration import load_program
+    from postline.daemon.testing import Driver, ScenarioFailed, run_scenario
+
     program = load_program(arguments.folder)
     paths = arguments.files or sorted(arguments.folder.glob("[!.]*.scenario"))
     if not paths:

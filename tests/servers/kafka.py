@@ -14,6 +14,7 @@ from tests.servers.certificates import Certificates
 from tests.servers.server import Server, free_ports
 
 CLUSTER_ID = "cG9zdGxpbmUta2Fma2EtMQ"
+SHORT_LIVED = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]  # Java then spends less on getting faster.
 USER, PASSWORD, REALM = "teller", "open-sesame", "POSTLINE.TEST"
 SETTINGS = """
 process.roles=broker,controller
@@ -75,7 +76,7 @@ def _keystore(certificates):
 class KafkaServer(Server):
     ready_message = "Kafka Server started"
 
-    def __init__(self, folder):
+    def __init__(self, folder, *java_options):
         super().__init__(folder)
         self.port, controller, tls, sasl = free_ports(4)
         self.address, self.tls_address = f"127.0.0.1:{self.port}", f"127.0.0.1:{tls}"
@@ -87,7 +88,7 @@ class KafkaServer(Server):
         ports = {"port": self.port, "controller": controller, "tls": tls, "sasl": sasl}
         self.settings.write_text(SETTINGS.format(**ports, folder=self.folder))
         kerberos = f"-Djava.security.krb5.conf={self.folder}/krb5.conf"
-        self.java = ["java", "-Xmx1g", kerberos, "-cp", jars(Path(__file__).with_name("pom.xml"))]
+        self.java = ["java", "-Xmx1g", *java_options, kerberos, "-cp", jars(Path(__file__).with_name("pom.xml"))]
         storage = ["kafka.tools.StorageTool", "format", "--ignore-formatted", "-t", CLUSTER_ID, "-c", self.settings]
         storage += [f"--add-scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]" for bits in (256, 512)]
         subprocess.run([*self.java, *storage], check=True, capture_output=True)

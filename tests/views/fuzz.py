@@ -14,19 +14,24 @@ from tests.views.random_trial import TURNS, try_dataflow
 SEEDS_A_PROCESS = 500  # Compiled code is never freed, and a broken invariant stops its process.
 
 
+def try_quickly(*arguments):
+    with compile_quickly():
+        return try_dataflow(*arguments)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", help="FIRST:END, without END itself")
     parser.add_argument("--small", action="store_true", help="one to three views and three turns, not optimised")
     arguments = parser.parse_args()
     seeds = range(*map(int, arguments.seeds.split(":")))
-    size, turns, start = ((1, 3), 3, compile_quickly) if arguments.small else ((3, 6), TURNS, None)
-    new_pool = partial(ProcessPoolExecutor, 1, initializer=start, max_tasks_per_child=SEEDS_A_PROCESS)
+    size, turns, attempt = ((1, 3), 3, try_quickly) if arguments.small else ((3, 6), TURNS, try_dataflow)
+    new_pool = partial(ProcessPoolExecutor, 1, max_tasks_per_child=SEEDS_A_PROCESS)
     programs = views = failures = 0
     pool = new_pool()
     for seed in seeds:
         try:
-            views += pool.submit(try_dataflow, seed, size, turns).result()
+            views += pool.submit(attempt, seed, size, turns).result()
             programs += 1
         except Exception:
             failures += 1

@@ -9,7 +9,7 @@ from llvmlite import binding
 
 from postline.views.engine import Engine
 from postline.views.sql import compile_program
-from postline.views.staging import Kernel
+from postline.views.staging import Kernel, compile_quickly, module, shared
 
 
 @Kernel
@@ -27,6 +27,17 @@ def test_wide_integers_and_doubles_convert_as_in_python(number):
     there_and_back(number.to_bytes(24, "little", signed=True), out)
     assert struct.unpack_from("d", out)[0] == float(number)
     assert int.from_bytes(out[8:], "little", signed=True) == int(float(number))
+
+
+def test_code_that_was_compiled_quickly_is_optimised_before_it_runs_outside_the_block(monkeypatch):
+    optimised = []
+    monkeypatch.setattr(module, "_optimise", lambda code, _: optimised.append(code))
+    double = shared(lambda number: number * 2)
+    kernel = Kernel(lambda arguments: double(arguments.span().length))
+    with compile_quickly():
+        assert (kernel(b"abc"), len(optimised)) == (6, 0)
+    assert (kernel(b"abcd"), len(optimised)) == (8, 2)
+    assert (kernel(b"a"), len(optimised)) == (2, 2)
 
 
 def test_the_pass_compiles_for_arm64_and_needs_no_compiler_library():

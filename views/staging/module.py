@@ -10,7 +10,8 @@ import itertools
 import re
 import threading
 from array import array
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any, ParamSpec
 
@@ -39,10 +40,16 @@ def _host() -> tuple[Any, str, str]:
     return target, binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
 
 
-def compile_quickly() -> None:
-    """From now on, in this process. Compiling takes a third of the time, and the code runs several times slower."""
+@contextmanager
+def compile_quickly() -> Iterator[None]:
+    """For the length of the block, on every thread. Compiling takes a third of the time, and the code runs several
+    times slower. What is needed again after the block is compiled again."""
     global _is_optimising
-    _is_optimising = False
+    was_optimising, _is_optimising = _is_optimising, False
+    try:
+        yield
+    finally:
+        _is_optimising = was_optimising
 
 
 def _optimise(code: binding.ModuleRef, machine: binding.TargetMachine) -> None:
@@ -123,17 +130,17 @@ class Kernel:
 
     def __init__(self, body: Body, cells: Cells | None = None) -> None:
         self._body, self._cells = body, cells
-        self._entry: Entry | None = None
+        self._entries: dict[bool, Entry] = {}  # By whether we are optimising. Optimised code serves for both.
 
     def compile(self) -> Entry:
-        if self._entry is None:
+        if (is_optimising := _is_optimising) not in self._entries:
             with _compiling:
-                if self._entry is None:
+                if is_optimising not in self._entries:
                     module = Module(self._cells)
                     entry = module.entry(self._body)
                     module.compile()
-                    self._entry = entry
-        return self._entry
+                    self._entries = {False: entry, is_optimising: entry} | self._entries
+        return self._entries[is_optimising]
 
     def ir(self) -> str:
         """The code as it is staged, before LLVM optimises it."""
@@ -226,7 +233,7 @@ def shared(body: Callable[P, Int | None]) -> Callable[P, Int]:
 
     @wraps(body)
     def caller(*arguments: Any) -> Int:
-        key = _signature(arguments)
+        key = _signature(arguments), _is_optimising
         with _compiling:
             if key not in compiled:
                 module = Module()
