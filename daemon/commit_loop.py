@@ -97,7 +97,7 @@ class CommitLoop:
         self._unwritten: list[_Passed] = []
         self._unwritten_bytes = 0
         self._unanswered = 0
-        self._is_stopping = False
+        self._is_stopping = self._holds_sources = False
         # These belong to the engine's thread.
         self._books = books
         self._passed = commit
@@ -120,6 +120,8 @@ class CommitLoop:
 
         A queued arrival is committed even if its receipt is cancelled.
         """
+        if self._holds_sources and source is not None:
+            await self.changed.until(lambda: not self._holds_sources or self._is_stopping)
         await self.changed.until(lambda: self._queued_bytes < QUEUED_BYTES_MAX or self._is_stopping)
         if self._is_stopping:
             raise Stopping
@@ -131,6 +133,12 @@ class CommitLoop:
         self._unanswered += 1
         self.changed.notify()
         return receipt
+
+    def hold_sources(self, holds: bool) -> None:
+        """While it does, their arrivals wait to be queued."""
+        if holds != self._holds_sources:
+            self._holds_sources = holds
+            self.changed.notify()
 
     async def read(self, reader: Callable[[Books], T]) -> tuple[int, T]:
         """Run a reader on the engine's thread. Return the commit that it saw, and its result."""

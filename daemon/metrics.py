@@ -40,6 +40,9 @@ def _of_log(service: Service, status: Status) -> Iterator[Metric]:
         ("commits_total", "The number of the last durable commit.", status.commit),
         ("log_written_bytes_total", "Bytes added to the log since the start.", service.loop.written_bytes),
         ("subscribers", "Open subscriptions.", status.subscribers),
+        ("memory_bytes", "Memory in use that the kernel cannot take back.", status.memory.bytes),
+        ("memory_limit_bytes", "The memory above which intake stops.", status.memory.limit_bytes),
+        ("intake_stopped", "1 while the memory limit stops intake.", status.memory.intake_stopped),
         ("snapshot_commit", "The commit of the latest snapshot.", status.snapshot_commit),
         ("snapshot_failures_total", "Snapshots that could not be written.", service.snapshotter.failures),
     ]:

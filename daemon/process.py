@@ -29,6 +29,7 @@ async def serve(
     listener: Listener,
     stop: asyncio.Event,
     on_ready: Callable[[str], None],
+    memory_limit: int | None = None,
 ) -> None:
     """Run until `stop` is set. It listens from the outset, so that probes can tell recovery from death."""
     sys.setswitchinterval(_GIL_WAIT_SECONDS)
@@ -49,6 +50,7 @@ async def serve(
             _logger.info("Recovered to commit %d, replaying %d from the log.", recovery.commit, replayed)
         api.service = service = Service(books, adapters, folder, recovery, Clock(), executors)
         gc.freeze()  # Or each full collection would pause the loop to walk the compiler's objects.
+        await stack.enter_async_context(service.memory.enforced(memory_limit))
         on_ready(url)
         await service.run(stop)
         _logger.info("Stopped at commit %d.", service.loop.durable)

@@ -12,6 +12,7 @@ from postline.daemon.connection import State
 from postline.daemon.delivery import Delivery
 from postline.daemon.intake import Intake
 from postline.daemon.local_books import LocalBooks
+from postline.daemon.memory_limit import MemoryLimit
 from postline.daemon.shelver import Shelver
 from postline.daemon.snapshotting import Snapshotter
 from postline.daemon.storage.folder import DataFolder
@@ -69,12 +70,14 @@ class Service:
         self.loop.followers += [*self.deliveries, self.subscriptions]
         self.shelver = Shelver(books.spills, self.loop)
         self.snapshotter = Snapshotter(self.loop, folder.snapshots, recovery, self.deliveries, self.shelver)
+        self.memory = MemoryLimit(self.loop)
         self.is_stopping = False
 
     def obstacles(self) -> list[str]:
         """Why it is not ready. An adapter that is merely down is no reason, since posting goes on without it."""
         connections = [each.connection for each in self.intake.feeds] + [each.connection for each in self.deliveries]
         halts = [f"{each.title} has halted: {each.problem}" for each in connections if each.state is State.HALTED]
+        halts += filter(None, [self.memory.problem])
         return ["It is stopping.", *halts] if self.is_stopping else halts
 
     async def run(self, stop: asyncio.Event) -> None:

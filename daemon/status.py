@@ -38,6 +38,12 @@ class WindowStatus(Struct):
     bytes: int
 
 
+class MemoryStatus(Struct):
+    bytes: int | None  # None where the system does not tell.
+    limit_bytes: int | None
+    intake_stopped: bool
+
+
 class SourceStatus(Struct):
     state: str
     problem: str | None
@@ -66,6 +72,7 @@ class Status(Struct):
     generated_rejects: Mapping[str, int]
     values_nulled: int
     windows: dict[str, WindowStatus]
+    memory: MemoryStatus
     sources: dict[str, SourceStatus]
     sinks: dict[str, SinkStatus]
     subscribers: int
@@ -93,6 +100,7 @@ async def status_of(service: Service) -> Status:
         generated_rejects=generated_rejects,
         values_nulled=values_nulled,
         windows={name: WindowStatus(*size) for name, size in sizes.items()},
+        memory=MemoryStatus(service.memory.used, service.memory.limit, bool(service.memory.problem)),
         sources={feed.name: _source(feed) for feed in service.intake.feeds},
         sinks={delivery.name: _sink(delivery, service.loop.durable) for delivery in service.deliveries},
         subscribers=service.subscriptions.count,

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import re
 import ssl
 import sys
 from dataclasses import replace
@@ -25,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--tls-certificate", type=Path, metavar="FILE", help="serve HTTPS, with this PEM chain")
     parser.add_argument("--tls-key", type=Path, metavar="FILE", help="its key, unless that is in the same file")
+    meaning = "stop intake above this, such as 4G (default: 80%% of the container's or the machine's memory)"
+    parser.add_argument("--memory-limit", type=_size, metavar="SIZE", help=meaning)
     parser.add_argument("--show-local", action="store_true", help="let the API read LOCAL elements, to debug them")
 
 
@@ -45,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         option = "" if url == DEFAULT_URL else f" --url {url}"
         print(f"Postline is ready at {url}\nData folder: {data}\nNext: postline status{option}", flush=True)
 
-    run_until_signal(lambda stop: serve(configuration, data, listener, stop, announce))
+    run_until_signal(lambda stop: serve(configuration, data, listener, stop, announce, arguments.memory_limit))
     return 0
 
 
@@ -64,6 +67,13 @@ def _address(text: str) -> Address:
         return Address.parse(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text} is not HOST:PORT, such as {DEFAULT_ADDRESS.authority}") from None
+
+
+def _size(text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([MGT])(?:I?B?)", text.upper())
+    if not found or not (size := int(float(found[1]) * 1024 ** (2 + "MGT".index(found[2])))):
+        raise argparse.ArgumentTypeError(f"{text} is not a size such as 512M or 4G")
+    return size
 
 
 def _log_to_stderr() -> None:

@@ -34,6 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(status))
         return 0
     print(f"{'Ready' if status['ready'] else 'Not ready'}, at commit {status['commit']}.")
+    for problem in status["problems"]:
+        print(printable(problem))
     for source in status["sources"].values():
         source["lag"] = sum(source["lag"].values())
     for kind, columns in _COLUMNS.items():

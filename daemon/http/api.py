@@ -79,6 +79,8 @@ class Api:
 
     async def _post(self, request: web.Request) -> web.Response:
         element, loop = self._input(request.match_info["name"]), self._recovered().loop
+        if problem := self._recovered().memory.problem:
+            raise Refusal(503, f"{problem} Nothing in this request was posted.", {"Retry-After": "5"})
         lines = await read_body(request, BODY_BYTES_MAX, "`postline post` splits longer files.")
         post = await run_on(self._background, partial(read_post, element, lines))
         commit, answers = loop.durable, ANSWERS.empty_table()
