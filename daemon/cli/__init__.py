@@ -24,6 +24,7 @@ _COMMANDS = {
     "batch": "run a program over files",
     "post": "post JSON Lines to a running service",
     "view": "show a window's rows",
+    "query": "answer a SELECT over windows and streams",
     "watch": "follow a window's or a stream's changes",
     "status": "show a running service's counts, sources and sinks",
     "rejects": "list, retry or drop rejected events",

@@ -12,7 +12,7 @@ import msgspec
 
 from postline.daemon.client.changes import Change, follow
 from postline.daemon.client.transport import ClientError, Transport
-from postline.daemon.client.values import Row, Where, filter_pairs, json_lines, row_type
+from postline.daemon.client.values import Row, Where, filter_pairs, json_lines, row_type, typed_rows
 from postline.daemon.http.address import DEFAULT_URL
 from postline.daemon.http.tokens import checked, tokens_in
 
@@ -65,6 +65,19 @@ class Client:
 
     def read(self, name: str, where: Where | None = None) -> Rows:
         return self._rows(["views", name], where)
+
+    def query(self, sql: str) -> Rows:
+        commit, types, lines = self.query_lines(sql)
+        rows = Rows(typed_rows(types, lines))
+        rows.commit = commit
+        return rows
+
+    def query_lines(self, sql: str) -> tuple[int, dict[str, str], bytes]:
+        """The commit that answered a query, each column's SQL type, and the rows as JSON Lines."""
+        body, headers = msgspec.json.encode({"sql": sql}), {"Postline-Types": "first"}
+        with self._transport.request("POST", "/v1/query", body, headers) as response:
+            types, _, lines = response.read().partition(b"\n")
+            return int(response.headers["Postline-Commit"]), msgspec.json.decode(types, type=dict[str, str]), lines
 
     def rejects(self, where: Where | None = None) -> Rows:
         return self._rows(["rejects"], where)

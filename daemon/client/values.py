@@ -1,6 +1,7 @@
 """Python's values as the API spells them, and back."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from functools import lru_cache
@@ -25,6 +26,17 @@ def _row_type(columns: tuple[tuple[str, str], ...]) -> Any:
     kinds = {name: _TYPES.get(sql.partition("(")[0]) for name, sql in columns}
     fields = {name: Any if kind is None else kind | None for name, kind in kinds.items()}
     return cast(Callable[..., Any], TypedDict)("Row", fields, total=False)  # A deleted row has only its key.
+
+
+def typed_rows(columns: Mapping[str, str], lines: bytes) -> list[Row]:
+    """The rows of a query. A date or a time that Python has no value for, such as infinity, stays text."""
+    kind = row_type({name: sql for name, sql in columns.items() if not sql.endswith("]")})
+    rows: list[Row] = msgspec.json.Decoder().decode_lines(lines)
+    for name, wanted in kind.__annotations__.items():
+        for row in rows if wanted is not Any else ():
+            with suppress(msgspec.ValidationError):
+                row[name] = msgspec.convert(row[name], wanted, strict=False)
+    return rows
 
 
 def json_lines(records: Iterable[Mapping[str, object]]) -> bytes:

@@ -21,6 +21,7 @@ from postline.daemon.http.filters import Filter, apply_filter, only_key, parse_f
 from postline.daemon.http.lines import Pieces, json_lines, made_on
 from postline.daemon.http.listings import KINDS, Kind, Listing, columns_of, filterable
 from postline.daemon.http.posts import read_post
+from postline.daemon.http.query import QueryPath
 from postline.daemon.http.replies import Refusal, json_response, read_body
 from postline.daemon.http.server import RIGHTS
 from postline.daemon.local_books import LocalBooks
@@ -48,6 +49,7 @@ class Api:
         return [
             Route("POST", "/v1/inputs/{name}", Right.POST, self._post),
             Route("GET", "/v1/views/{name}", Right.READ, self._view),
+            Route("POST", "/v1/query", Right.READ, QueryPath(self._recovered).handle),
             Route("GET", "/v1/changes/{name}", Right.READ, self._changes),
             *(Route("GET", f"/v1/{kind}", Right.READ, partial(self._unposted, kind)) for kind in KINDS),
             Route("GET", "/v1/status", Right.READ, self._status),
