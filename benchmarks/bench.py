@@ -131,6 +131,7 @@ def main():
         batch(data, arguments.turns)
         stages.report(data, arguments.events)
     operators.report(arguments.keys)
+    subprocess.run([sys.executable, "-m", "benchmarks.ways"], check=True)  # In a process with a clean heap.
 
 
 if __name__ == "__main__":

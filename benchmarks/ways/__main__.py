@@ -1,4 +1,8 @@
-"""Each adapter and format beside a plain script, in events a second. Run it on an idle machine."""
+"""Each adapter and format beside a plain script, as a Markdown table. Run it on an idle machine.
+
+A row gives Postline's events a second at each size of batch, with that as a multiple of the script's. Its last cell is
+the whole service's speed on large batches with 1% of bad records, as a multiple of its speed with none.
+"""
 
 import argparse
 import asyncio
@@ -7,6 +11,8 @@ import importlib
 import pkgutil
 import sys
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -15,8 +21,8 @@ from benchmarks.ways.harness import Trial
 from postline.daemon.process import _GIL_WAIT_SECONDS
 
 SIZES = (10, 100_000)
-QUICK_SIZES = (10, 10_000)
 RATIO_MIN = 0.5
+_TRIAL_SECONDS = 0.4
 _TRIAL_SECONDS_MAX = 300
 
 
@@ -30,42 +36,48 @@ def cases(names):
                 yield case
 
 
-def speed(contender, size, seconds, **conditions):
+def speed(contender, size, **conditions):
     gc.collect()
     gc.freeze()  # As the daemon does once it has started.
     with tempfile.TemporaryDirectory() as folder:
-        trial = Trial(Path(folder), size, seconds, **conditions)
+        trial = Trial(Path(folder), size, _TRIAL_SECONDS, **conditions)
         uvloop.run(asyncio.wait_for(contender(trial), _TRIAL_SECONDS_MAX))
         return trial.finish()
 
 
-def row(name, size, ours, other, against):
-    verdict = "met" if ours >= RATIO_MIN * other else "MISSED"
-    print(f"{name:<30}{size:>8,}{ours:>13,.0f}{other:>13,.0f}  {ours / other:5.2f}x {against}: {verdict}", flush=True)
+def ratio(ours, other):
+    return f"{ours / other:.2f}x{' MISSED' * (ours < RATIO_MIN * other)}"
 
 
-def report(names=(), quick=False, in_service=False):
-    sys.setswitchinterval(_GIL_WAIT_SECONDS)
-    sizes, seconds = (QUICK_SIZES, 0.2) if quick else (SIZES, 0.6)
+def row(name, *cells):
+    print(f"| {name:<26} |", *(f"{cell:>11} |" for cell in cells), flush=True)
+
+
+def report(names=(), sizes=SIZES, in_service=False, clock=time.perf_counter):
     if not (chosen := list(cases(names))):
         raise SystemExit(f"No case is named {' or '.join(names)}.")
-    print(f"{'Events a second':<30}{'a batch':>8}{'Postline':>13}{'beside':>13}  (target: {RATIO_MIN}x or more)")
+    sys.setswitchinterval(_GIL_WAIT_SECONDS)
+    timed = partial(speed, clock=clock)
+    row("Events a second", *(cell for size in sizes for cell in (f"At {size:,}", "To script")), "1% bad")
+    print("|---" + "|--:" * (2 * len(sizes) + 1) + "|")
     for case in chosen:
+        cells = []
         for size in sizes:
-            ours = speed(case.ours, size, seconds, in_service=in_service)
-            row(case.name, size, ours, speed(case.plain, size, seconds), "the plain script")
-        if case.with_bad_records:
-            spoilt, clean = (speed(case.ours, size, 0, has_bad_records=bad, in_service=True) for bad in (True, False))
-            row(f"{case.name}, 1% bad", size, spoilt, clean, "a clean feed")
+            ours = timed(case.ours, size, in_service=in_service)
+            cells += [f"{float(f'{ours:.3g}'):,.0f}", ratio(ours, timed(case.plain, size))]
+        feeds = (timed(case.ours, sizes[-1], has_bad_records=bad, in_service=True) for bad in (True, False))
+        row(case.name, *cells, ratio(*feeds) if case.with_bad_records else "")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="a module of cases, or the start of a case's name")
-    parser.add_argument("--quick", action="store_true", help="smaller batches and shorter trials")
+    parser.add_argument("--sizes", type=int, nargs="+", default=SIZES, help="the events in a batch")
     parser.add_argument("--service", action="store_true", help="time the whole service, views included")
+    parser.add_argument("--cpu", action="store_true", help="count this process's CPU time, for a machine that is busy")
     arguments = parser.parse_args()
-    report(arguments.names, arguments.quick, arguments.service)
+    clock = time.process_time if arguments.cpu else time.perf_counter
+    report(arguments.names, arguments.sizes, arguments.service, clock)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from functools import cached_property
+from functools import cache, cached_property
 
 import msgspec
 
@@ -43,6 +43,14 @@ class Payment(msgspec.Struct, gc=False):
     at: datetime
 
 
+@cache  # Each trial has the same ids, and making a load takes longer than reading it.
+def _payments(ids):
+    return [
+        Payment(n, f"AC{n % ACCOUNTS:07d}", Decimal(n * 7919 % 99_999 + 1).scaleb(-2), _START + timedelta(0, n))
+        for n in ids
+    ]
+
+
 @dataclass(frozen=True)
 class Batch:
     ids: range
@@ -52,16 +60,15 @@ class Batch:
         """Whether a case that writes its own bytes must spoil this event, so that it is rejected."""
         return self.has_bad_records and number % BAD_EVERY == 0
 
-    @cached_property
+    @property
     def payments(self):
         """All of them sound."""
-        return [
-            Payment(n, f"AC{n % ACCOUNTS:07d}", Decimal(n * 7919 % 99_999 + 1).scaleb(-2), _START + timedelta(0, n))
-            for n in self.ids
-        ]
+        return _payments(self.ids)
 
     def records(self):
         """The payments, with an amount that is no number in each bad one."""
+        if not self.has_bad_records:
+            return self.payments
         return [msgspec.structs.replace(each, amount="n/a") if self.is_bad(each.id) else each for each in self.payments]
 
     def json_lines(self):
@@ -71,13 +78,13 @@ class Batch:
 class Trial:
     """One contender's turn at one size of batch. The first batch warms it up, and is not counted."""
 
-    def __init__(self, folder, size, seconds, *, has_bad_records=False, in_service=False):
+    def __init__(self, folder, size, seconds, *, clock, has_bad_records=False, in_service=False):
         self.folder = folder  # Empty, and the contender's own.
         self.size = size
         self.has_bad_records = has_bad_records
         self.in_service = in_service
         self.events = 0  # Given out so far.
-        self._seconds = seconds
+        self._seconds, self._clock = seconds, clock
         self._times = []
 
     def batches(self):
@@ -95,9 +102,9 @@ class Trial:
     @contextmanager
     def timed(self):
         """Add the block's time to the present batch's."""
-        started = time.perf_counter()
+        started = self._clock()
         yield
-        self._times[-1] += time.perf_counter() - started
+        self._times[-1] += self._clock() - started
 
     def sync(self, data):
         """Stands for the log: append these bytes, such as the batch as it came, and make them durable."""
