@@ -1,0 +1,112 @@
+"""Holds the model's ledger at every commit, and judges all that the daemon shows by it.
+
+From the daemon it learns only which arrivals went into which commit. A commit that anyone outside has seen must
+survive. Any other may be lost in a crash, and then the model forgets it too.
+"""
+
+import json
+from contextlib import contextmanager
+from functools import cache
+from unittest.mock import patch
+
+import pyarrow as pa
+
+from postline.adapters import formats
+from postline.adapters.arrivals import Arrival, Part
+from postline.daemon.books import Books
+from postline.daemon.storage.log import SegmentLog
+from postline.views.events import Code, Outcome
+from postline.views.sql import compile_program
+from tests.simulator.model import SQL, STREAMS, UNREADABLE, WINDOWS, Ledger
+
+PROGRAM = compile_program({"views.sql": SQL})
+
+
+@cache
+def _decoder(name):
+    return formats.decoder(PROGRAM[name])
+
+
+def rows_of(output, table):
+    """As the model has them."""
+    columns = [table[name].to_pylist() for name in (STREAMS | WINDOWS)[output]]
+    return [tuple(each if isinstance(each, str) else int(each) for each in row) for row in zip(*columns, strict=True)]
+
+
+class Auditor:
+    def __init__(self):
+        self.ledgers = [Ledger()]  # By commit.
+        self.seen = 0
+        self.faults = []
+        self._arrivals, self._entries, self._commits = {}, {}, {}
+
+    def require(self, holds, fault):
+        """The fault is also noted, since the daemon may swallow the exception or die first."""
+        if not holds:
+            self.faults.append(fault)
+            raise AssertionError(fault)
+
+    def require_equal(self, shown, wanted, what):
+        if shown != wanted:
+            self.require(False, f"{what} is {shown}, and should be {wanted}")
+
+    def arrival(self, name, records, *, offset=None, **details):
+        """With an `offset`, they are a topic's records from that one on."""
+        lines = [each if each == UNREADABLE else json.dumps(each) for each in records]
+        messages, _ = formats.split_lines("\n".join(lines).encode())
+        part = Part(_decoder(name).decode(messages), messages.take, lambda rows: rows.cast(pa.string()))
+        arrival = Arrival({name: part}, **details)
+        self._arrivals[id(arrival)] = arrival, name, records, offset
+        return arrival
+
+    def see(self, commit):
+        """The ledger at a commit that has been shown to someone outside."""
+        self.require(commit < len(self.ledgers), f"commit {commit} was shown before it was written")
+        self.seen = max(self.seen, commit)
+        return self.ledgers[commit]
+
+    def acknowledged(self, arrival):
+        self.require(id(arrival) in self._commits, "an arrival was acknowledged before it was written")
+        self.see(self._commits[id(arrival)])
+
+    def recovered(self, commit):
+        self.require(commit >= self.seen, f"commit {self.seen} was seen, and recovery ends at {commit}")
+        self.require(commit < len(self.ledgers), f"recovery ends at commit {commit}, which had been lost or never made")
+        del self.ledgers[commit + 1 :]
+
+    @contextmanager
+    def watching(self):
+        post, append = Books.post, SegmentLog.append
+
+        def noting_post(books, arrival, *arguments):
+            entry = post(books, arrival, *arguments)
+            self._entries[id(entry)] = entry, self._arrivals[id(arrival)]
+            return entry
+
+        def noting_append(log, commits):
+            for commit in commits:
+                self._follow(commit)
+            return append(log, commits)
+
+        with patch.object(Books, "post", noting_post), patch.object(SegmentLog, "append", noting_append):
+            yield
+
+    def _follow(self, commit):
+        self.require_equal(commit.number, len(self.ledgers), "the next commit's number")
+        self.ledgers.append(ledger := self.ledgers[-1].copy())
+        for entry in commit.entries:
+            _, (arrival, name, records, offset) = self._entries[id(entry)]
+            self._commits[id(arrival)] = commit.number
+            if offset is not None:
+                self.require_equal(offset, ledger.offsets.get(name, 0), f"the next offset of {name}")
+                ledger.offsets[name] = offset + len(records)
+            wanted = [ledger.post(name, record) for record in records]
+            self.require_equal(_answers(entry), wanted, f"the answer to {records}")
+
+
+def _answers(entry):
+    answers = ["posted"] * len(entry.events)
+    for each in entry.answers.select(["row", "outcome", "code"]).to_pylist():
+        if each["row"] is not None:
+            answers[each["row"]] = (Code(each["code"]) if each["code"] else Outcome(each["outcome"])).name.lower()
+    return answers
