@@ -66,6 +66,11 @@ def is_delivered(daemon):
     return all(sink["lag_commits"] == 0 for sink in status(daemon)["sinks"].values())
 
 
+def latest_rows(messages):
+    """What a window's topic shows."""
+    return filter(None, {message.key(): message.value() for message in messages}.values())
+
+
 class Soak:
     def __init__(self, folder, brokers, url, events, seed):
         self.folder, self.random = folder, random.Random(seed)
@@ -149,7 +154,7 @@ class Soak:
         messages = self.kafka.read(self.topics[view])
         if view == "journal":
             return (message.value() for message in messages)
-        return filter(None, {message.key(): message.value() for message in messages}.values())
+        return latest_rows(messages)
 
     def redis_rows(self, view):
         keys = iter(self.redis.keys(f"postline:{view}:*"))

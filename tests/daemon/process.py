@@ -23,10 +23,16 @@ class Daemon:
         self.log = program / "stderr.txt"
 
     def __enter__(self):
+        return self.launch().await_ready()
+
+    def launch(self):
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
                 self._command, stdout=subprocess.PIPE, stderr=log, text=True, **self._settings
             )
+        return self
+
+    def await_ready(self):
         found = re.search(r"http://127.0.0.1:(\d+)", self.process.stdout.readline())
         assert found, self.log.read_text()
         self.url, self.port = found[0], int(found[1])

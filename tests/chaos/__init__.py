@@ -1,0 +1,1 @@
+"""Real faults, on real servers, under load."""
