@@ -1,12 +1,15 @@
-"""Damage to one file while the daemon is down. It must be recovered from, or named. Once named, the file is put back."""
+"""Damage to one file while the daemon is down. It must be recovered from, or named, and then it is put back."""
 
 _NEVER_READ = ".damaged", ".unfinished", ".token"
 
 
 class Damage:
-    def __init__(self, disk, random):
-        disk.settle()  # The watermark too: damage to a write that nothing yet vouches for is taken for a torn tail.
+    def __init__(self, disk, random, *, spares_tail):
+        """Until a start has vouched for the log's last write, damage to it cannot be told from a torn tail."""
+        disk.settle()
         paths = sorted(path for path in disk.root.rglob("*") if path.is_file() and path.suffix not in _NEVER_READ)
+        if spares_tail:
+            paths.remove(max(path for path in paths if path.suffix == ".log"))
         kind = random.choice(sorted({path.parent for path in paths}))
         self._disk, self.path = disk, random.choice([path for path in paths if path.parent == kind])
         self._sound = content = self.path.read_bytes()

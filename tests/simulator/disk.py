@@ -158,14 +158,14 @@ class Disk:
             node.synced = b""
 
     def _node(self, path, folder=None):
-        status = os.stat(path, dir_fd=folder)  # noqa: PTH116
+        status = os.stat(path, dir_fd=folder)
         if status.st_ino not in self._nodes:
             nothing = {} if stat.S_ISDIR(status.st_mode) else b""
             self._nodes[status.st_ino] = _Node(_real.open(path, os.O_RDONLY, dir_fd=folder), nothing)
         return self._nodes[status.st_ino]
 
     def _entries(self, folder):
-        return {name: self._node(name, folder.descriptor) for name in os.listdir(folder.descriptor)}
+        return {name: self._node(name, folder.descriptor) for name in os.listdir(folder.descriptor)}  # noqa: PTH208
 
     def _survivor(self, node):
         random, old = self._random, node.synced

@@ -83,7 +83,7 @@ class World:
         ]
         self.users = Users(self)
         self.scheduler = self.service = self.damage = self.produced = None
-        self.flakiness = 0
+        self.flakiness, self._is_tail_unvouched = 0, False
 
     def run(self):
         random = self.random
@@ -142,8 +142,9 @@ class World:
         if random.random() < 0.5:
             self._tell("power cuts", "The power is cut.")
             self.disk.cut_power()
+            self._is_tail_unvouched = True
         if self.damage is None and self.auditor.seen and not self.disk.has_dropped and random.random() < 0.2:
-            self.damage = Damage(self.disk, random)
+            self.damage = Damage(self.disk, random, spares_tail=self._is_tail_unvouched)
             self._tell("damaged files", f"{self.damage}.")
 
     def _live(self, activity, ending=None, fault=None):
@@ -171,6 +172,7 @@ class World:
 
         def on_ready(_):
             self.auditor.recovered(self.service.loop.durable)
+            self._is_tail_unvouched = False
             ready.set()
 
         async def use():
