@@ -1,9 +1,9 @@
 """What a source and a sink must do. Their caller owns commit order, retries and backoff."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -60,13 +60,33 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True)
+class Stamp:
+    """An output's place as it was found, with the epoch that wrote it."""
+
+    epoch: int
+    commit: int
+    is_exact: bool = True  # False if it is kept in the data folder, so that the other end may have had more.
+
+
+def _nothing_lost(_: Mapping[str, Stamp]) -> Mapping[str, int | None]:
+    return {}
+
+
+@dataclass(frozen=True)
 class Writer:
-    """Who publishes: a log, the count of starts on it (which fences earlier ones), and its last durable commit."""
+    """Who publishes: a log, the count of starts on it (which fences earlier ones), and its last durable commit.
+
+    A restore loses commits that a sink may hold. So before it changes anything, a sink gives `rewind` the stamps of all
+    its outputs of this log. That halts, or else names those that hold lost commits: a stream with the commit to take as
+    its place, and a window with None. Such a window has no place, and its refill must remove every other row. The sink
+    stores these together with its new epoch.
+    """
 
     log_id: str
     epoch: int
     commit: int
     places: Path = Path()  # A folder beside the log, for sinks whose other end cannot remember a place.
+    rewind: Callable[[Mapping[str, Stamp]], Mapping[str, int | None]] = _nothing_lost
 
 
 @dataclass(frozen=True)
@@ -96,7 +116,7 @@ class Sink(Protocol):
     async def connect(self, writer: Writer) -> Mapping[str, Place]:
         """Fence earlier writers, and return the place of each output that holds anything.
 
-        Halts if an output belongs to another log or a later epoch, or is ahead of the writer.
+        Halts if an output belongs to another log or a later epoch, or is ahead of the writer even after `rewind`.
         """
 
     async def send(self, stream: str, records: pa.Table) -> None:
@@ -110,6 +130,13 @@ class Sink(Protocol):
 
     async def close(self) -> None:
         """Let go of the connection, in any state, abandoning what is unpublished. It never fails."""
+
+
+@runtime_checkable
+class Trailing(Protocol):
+    """A Sink that stores its place some time after it publishes, and would need the log from there after a crash."""
+
+    stored_commit: int
 
 
 @dataclass(frozen=True)

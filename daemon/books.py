@@ -96,7 +96,7 @@ class Books:
             rejects.append(self.register.reject_generated(posting.generated_rejects, now_us))
         return replace(entry, rejects=pa.concat_tables(rejects)) if rejects else entry
 
-    def replay(self, entry: Entry) -> None:
+    def replay(self, entry: Entry) -> Posting:
         """Post a logged entry again. Its streams and deletions are not read."""
         self.spills.spill(entry.spilled)
         logged, again = entry.posting, self.engine.post(entry.events)
@@ -113,6 +113,7 @@ class Books:
             self.register.file(answers, entry.evidence, entry.events.records)
         if logged.generated_rejects is not None:
             self.register.reject_generated(logged.generated_rejects, self._now_us)
+        return again
 
     @property
     def generated_rejects(self) -> Mapping[str, int]:

@@ -30,6 +30,8 @@ class Outbound:
 class Log(Protocol):
     """What the commit loop and the deliveries need of a log. Its methods block."""
 
+    first_commit: int  # The oldest that it still holds.
+
     def append(self, commits: Sequence[Commit]) -> int:
         """Make these commits durable, and return the bytes written. After a failure the log must not be used."""
 

@@ -6,14 +6,17 @@ from pathlib import Path
 
 from postline.adapters.contract import Adapter, SettingsError
 from postline.adapters.secrets import concealed
+from postline.adapters.settings import parse
 from postline.daemon.adapter_types import builder, is_type, type_names
 from postline.daemon.errors import UserError
+from postline.daemon.log_settings import KEEP_ALL, LogSettings
 from postline.daemon.settings_file import SettingsFile
 from postline.views.faults import Fault, ProgramError, did_you_mean
 from postline.views.plan.program import Access, Program
 from postline.views.sql import compile_program
 
 SETTINGS_BYTES_MAX = 64 << 10
+_SECTIONS = ("adapters", "log")
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Configuration:
     program: Program
     adapters: Mapping[str, Adapter]
     show_local: bool = False
+    log: LogSettings = KEEP_ALL
 
 
 def load(folder: Path, environment: Mapping[str, str]) -> Configuration:
@@ -34,9 +38,10 @@ def load(folder: Path, environment: Mapping[str, str]) -> Configuration:
     file = _read_settings(folder / "postline.toml", environment)
     tables = _adapter_tables(file)
     adapters = _build(file, tables, program, folder) if program else {}
+    log = _log_settings(file, folder)
     if program is None or file.faults:
         raise ProgramError([*faults, *sorted(file.faults, key=lambda fault: fault.line)])
-    return Configuration(program, adapters)
+    return Configuration(program, adapters, log=log)
 
 
 def load_program(folder: Path) -> Program:
@@ -67,11 +72,21 @@ def _read_settings(path: Path, environment: Mapping[str, str]) -> SettingsFile:
     return SettingsFile(path, _read(path), environment)
 
 
+def _log_settings(file: SettingsFile, folder: Path) -> LogSettings:
+    if any(keys[0] == "log" for keys in file.unresolved):
+        return KEEP_ALL
+    try:
+        return parse(file.content.get("log", {}), LogSettings, folder)
+    except SettingsError as error:
+        file.fault(("log", *error.path), str(error))
+        return KEEP_ALL
+
+
 def _adapter_tables(file: SettingsFile) -> dict[str, dict[str, object]]:
     """Those that are sound enough to hand to their adapters."""
     for key in file.content:
-        if key != "adapters":
-            file.fault((key,), f"There is no such section.{did_you_mean(key, ['adapters']) or ' Use [adapters.NAME].'}")
+        if key not in _SECTIONS:
+            file.fault((key,), f"There is no such section.{did_you_mean(key, _SECTIONS) or ' Use [adapters.NAME].'}")
     section = file.content.get("adapters", {})
     if not isinstance(section, dict):
         file.fault(("adapters",), "Write each adapter as a table: [adapters.NAME].")

@@ -5,6 +5,7 @@ engine, which knows only which changed since it was last asked. A window whose p
 A publication shows all of these at one commit. Only a long catch-up publishes streams ahead of windows.
 """
 
+import logging
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from postline.adapters.contract import Sink, WindowChange, Writer
+from postline.adapters.contract import Halted, Sink, Trailing, WindowChange, Writer
 from postline.adapters.rejects import REJECTS, TakesRejects
 from postline.daemon.books import Books
 from postline.daemon.commit_loop import CommitLoop, Durable
@@ -30,6 +31,7 @@ BACKLOG_PUBLISH_SECONDS = 1.0
 PROBE_SECONDS = 1.0
 DELETED_BYTES_MAX = 64 << 20
 CATCH_UP_BYTES = 16 << 20  # Of records, before a catch-up publishes them.
+_logger = logging.getLogger(__name__)
 
 
 class _Timing(NamedTuple):
@@ -41,7 +43,14 @@ class _Timing(NamedTuple):
 
 class Delivery:
     def __init__(
-        self, name: str, sink: Sink, program: Program, loop: CommitLoop, writer: Writer, restored_commit: int
+        self,
+        name: str,
+        sink: Sink,
+        program: Program,
+        loop: CommitLoop,
+        writer: Writer,
+        restored_commit: int,
+        may_skip: bool,
     ) -> None:
         """The engine watches this sink's windows under `name`, and has done since `restored_commit`."""
         self.name = name
@@ -54,6 +63,7 @@ class Delivery:
         rejects = [REJECTS.name] if isinstance(sink, TakesRejects) and sink.takes_rejects else []
         self._outputs = [*sink.outputs, *rejects]
         self._outbox = Outbox(self._outputs, loop, self._changed)
+        self._may_skip = may_skip
         self._streams = [output for output in sink.outputs if not program[output].is_window] + rejects
         self._windows = {
             window: (_no_rows(program[window].key_columns), _no_rows(program[window].columns))
@@ -88,6 +98,14 @@ class Delivery:
     @property
     def is_idle(self) -> bool:
         return self.connection.state is State.UP and not self._has_work()
+
+    @property
+    def needs_log_after(self) -> int:
+        """The commit from which it would catch up if it connected again. Until it has connected, that may be any."""
+        if self.delivered is None:
+            return 0
+        stored = [self._sink.stored_commit] if isinstance(self._sink, Trailing) else []
+        return min([self._outbox.taken, *self._places.values(), *stored])
 
     def offer(self, durable: Durable) -> None:
         now = self._loop.clock.wall()
@@ -131,6 +149,7 @@ class Delivery:
         self._places = dict.fromkeys(self._streams, 0) | {
             output: places[output].commit for output in self._outputs if output in places
         }
+        self._pass_removed()
         self._refills = {
             window
             for window, since in self._watched_since.items()
@@ -140,6 +159,17 @@ class Delivery:
         self._is_new, self._published_at = True, self._loop.clock.steady()
         self._note_delivered(0 if self._refills else self._outbox.taken)
         self.connection.mark_up()
+
+    def _pass_removed(self) -> None:
+        first = self._loop.log.first_commit
+        for output, place in [(output, place) for output, place in self._places.items() if place + 1 < first]:
+            gap = f"{output} lacks commits {place + 1} to {first - 1}, which log retention has removed."
+            if output in self._windows:
+                raise Halted(f"{gap} Delete its rows and its place at the other end, to have it written anew.")
+            if not self._may_skip:
+                raise Halted(f'{gap} To go on without them, set may_skip = ["{self.name}"] under [log].')
+            _logger.warning("Sink %s: %s It goes on without them.", self.name, gap)
+            self._places[output] = first - 1
 
     async def _close(self) -> None:
         self._outbox.close()

@@ -48,7 +48,7 @@ async def serve(
         if recovery.commit:
             replayed = recovery.commit - recovery.snapshot_commit
             _logger.info("Recovered to commit %d, replaying %d from the log.", recovery.commit, replayed)
-        api.service = service = Service(books, adapters, folder, recovery, Clock(), executors)
+        api.service = service = Service(books, adapters, folder, recovery, Clock(), executors, configuration.log)
         gc.freeze()  # Or each full collection would pause the loop to walk the compiler's objects.
         await stack.enter_async_context(service.memory.enforced(memory_limit))
         on_ready(url)

@@ -4,19 +4,24 @@ import asyncio
 import logging
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 from postline.adapters.contract import Adapter, Writer
 from postline.daemon.books import Books
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.connection import State
 from postline.daemon.delivery import Delivery
+from postline.daemon.housekeeping import Housekeeper
 from postline.daemon.intake import Intake
 from postline.daemon.local_books import LocalBooks
+from postline.daemon.log_settings import KEEP_ALL, LogSettings
 from postline.daemon.memory_limit import MemoryLimit
 from postline.daemon.shelver import Shelver
 from postline.daemon.snapshotting import Snapshotter
 from postline.daemon.storage.folder import DataFolder
 from postline.daemon.storage.recovery import Recovery
+from postline.daemon.storage.restores import Restores
 from postline.daemon.subscriptions import Subscriptions, watches_of
 from postline.daemon.surroundings import Clock, Executors
 from postline.daemon.timekeeping import Timekeeper
@@ -53,6 +58,7 @@ class Service:
         recovery: Recovery,
         clock: Clock,
         executors: Executors,
+        log_settings: LogSettings = KEEP_ALL,
     ) -> None:
         self.program = books.program
         self.writer = Writer(folder.log_id, folder.epoch, recovery.commit, folder.places)
@@ -61,8 +67,17 @@ class Service:
         self.intake = Intake(self.program, sources, self.loop, recovery.progress)
         self.timekeeper = Timekeeper(books.engine, self.loop, self.intake) if books.engine.has_clocks else None
         self.loop.timekeeper = self.timekeeper
+        restores = Restores(folder.path, folder.epoch, self.program)
         self.deliveries = [
-            Delivery(name, adapter.sink, self.program, self.loop, self.writer, recovery.snapshot_commit)
+            Delivery(
+                name,
+                adapter.sink,
+                self.program,
+                self.loop,
+                replace(self.writer, rewind=partial(restores.rewind, name)),
+                recovery.snapshot_commit,
+                name in log_settings.may_skip,
+            )
             for name, adapter in adapters.items()
             if adapter.sink is not None
         ]
@@ -71,6 +86,7 @@ class Service:
         self.shelver = Shelver(books.spills, self.loop)
         self.snapshotter = Snapshotter(self.loop, folder.snapshots, recovery, self.deliveries, self.shelver)
         self.memory = MemoryLimit(self.loop)
+        self.housekeeper = Housekeeper(folder, self.loop, self.deliveries, log_settings)
         self.is_stopping = False
 
     def obstacles(self) -> list[str]:
@@ -86,13 +102,14 @@ class Service:
             async with asyncio.TaskGroup() as tasks:
                 committing = tasks.create_task(self.loop.run())
                 shelving = tasks.create_task(self.shelver.run())
+                housekeeping = tasks.create_task(self.housekeeper.run())
                 snapshotting = tasks.create_task(self.snapshotter.run())
                 delivering = [tasks.create_task(delivery.run()) for delivery in self.deliveries]
                 feeding = [tasks.create_task(feed.run()) for feed in self.intake.feeds]
                 ticking = [tasks.create_task(self.timekeeper.run())] if self.timekeeper else []
                 await stop.wait()
                 self.is_stopping = True
-                await _end([*ticking, *feeding])
+                await _end([*ticking, *feeding, housekeeping])
                 if self.timekeeper:
                     await self.timekeeper.flush()
                 await self.loop.drain()

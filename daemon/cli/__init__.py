@@ -30,6 +30,9 @@ _COMMANDS = {
     "rejects": "list, retry or drop rejected events",
     "parked": "list, retry or drop events that wait for reference data",
     "snapshot": "have a running service take a snapshot now",
+    "verify": "check a data folder or a backup against a replay of its log",
+    "backup": "copy a data folder, also while its service runs",
+    "restore": "make a data folder from a backup",
 }
 
 

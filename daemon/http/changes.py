@@ -15,12 +15,15 @@ import msgspec
 import pyarrow as pa
 from aiohttp import web
 
+from postline.adapters.contract import Writer
 from postline.adapters.formats import encode
 from postline.daemon.errors import UserError
 from postline.daemon.http.filters import Filter, only_key
 from postline.daemon.http.replies import Refusal, types_of
 from postline.daemon.http.selection import Selection
 from postline.daemon.service import Service
+from postline.daemon.storage.restores import lineage_of
+from postline.daemon.storage.segments import Removed
 from postline.daemon.subscriptions import Change, hub
 from postline.daemon.surroundings import run_on
 from postline.views.plan.program import Element
@@ -36,16 +39,16 @@ _HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X
 
 
 async def subscribe(service: Service, request: web.Request, element: Element, wanted: Filter) -> web.StreamResponse:
-    subscriptions, log_mark = service.subscriptions, service.writer.log_id[:_LOG_MARK_LENGTH]
+    subscriptions, log_mark = service.subscriptions, _log_mark(service.writer)
     if service.is_stopping:
         raise Refusal(503, "It is stopping.")
     if subscriptions.count >= hub.SUBSCRIBERS_MAX:
         raise Refusal(429, f"There are {hub.SUBSCRIBERS_MAX} subscribers already, which is the limit.")
-    cursor, problem = _cursor(request, log_mark, service.loop.durable)
+    cursor, problem = _cursor(request, log_mark, service.loop.durable, service.loop.log.first_commit)
     if element.is_window:
         changes = subscriptions.rows(element, cursor, only_key(element, wanted), problem)
     elif problem:
-        raise Refusal(409, f"{problem} Subscribe from now on, or after commit 0.")
+        raise Refusal(409, f"{problem} Subscribe from now on, or after commit {service.loop.log.first_commit - 1}.")
     else:
         changes = subscriptions.records(element, service.loop.durable if cursor is None else cursor)
     response = web.StreamResponse(headers=_HEADERS)
@@ -59,7 +62,13 @@ async def subscribe(service: Service, request: web.Request, element: Element, wa
     return response
 
 
-def _cursor(request: web.Request, log_mark: str, durable: int) -> tuple[int | None, str | None]:
+def _log_mark(writer: Writer) -> str:
+    """A restore changes it, since the numbers of the commits that were lost are used again."""
+    lineage = lineage_of(writer.epoch)
+    return writer.log_id[:_LOG_MARK_LENGTH] + (f"{lineage:x}" if lineage else "")
+
+
+def _cursor(request: web.Request, log_mark: str, durable: int, first_commit: int) -> tuple[int | None, str | None]:
     """The commit to resume after, or why that cannot be. A browser reconnects to the same URL, so the header wins."""
     given = request.headers.get("Last-Event-ID") or request.query.get(AFTER)
     if given is None:
@@ -68,9 +77,11 @@ def _cursor(request: web.Request, log_mark: str, durable: int) -> tuple[int | No
         raise Refusal(400, f"Last-Event-ID and {AFTER} take a commit's number, or the id of a commit event.")
     commit = int(found[1])
     if found[2] not in (None, log_mark):
-        return None, f"That commit {commit} is of another log."
+        return None, f"That commit {commit} is of another log, or from before a restore."
     if commit > durable:
         return None, f"There is no commit {commit}: the log ends at {durable}."
+    if commit + 1 < first_commit:
+        return None, str(Removed(commit + 1, first_commit))
     return commit, None
 
 

@@ -1,20 +1,28 @@
 """What every file in the data folder has in common: a format version, a private mode and an atomic birth."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from postline.daemon.errors import UserError
 
+T = TypeVar("T")
 FORMAT = 1
 _UNFINISHED = ".unfinished"
 
 
 class Damaged(UserError):
     def __init__(self, path: Path, how: str) -> None:
-        super().__init__(f"{path} is damaged: {how}. Restore it from a copy of the data folder.")
+        super().__init__(f"{path} is damaged: {how}. Replace it with a sound copy, or restore a backup.")
         self.path, self.how = path, how
+
+
+class _Versioned(msgspec.Struct):
+    format: int
 
 
 def check_format(path: Path, version: int) -> None:
@@ -24,7 +32,8 @@ def check_format(path: Path, version: int) -> None:
 
 def make_folder(path: Path) -> None:
     if not path.is_dir():
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
         sync_folder(path.parent)
 
 
@@ -37,18 +46,35 @@ def sync_folder(path: Path) -> None:
 
 
 @contextmanager
-def creating(path: Path) -> Iterator[int]:
-    """A descriptor to write to. The file takes its name, durably, only if the block ends well."""
+def creating(path: Path, finish: Callable[[Path], None] | None = None) -> Iterator[int]:
+    """A descriptor to write to. The file takes its name, durably, only if the block and then `finish` end well."""
     unfinished = path.with_name(path.name + _UNFINISHED)
     descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     try:
         yield descriptor
+        if finish:
+            finish(unfinished)
         os.fsync(descriptor)
         unfinished.replace(path)
         sync_folder(path.parent)
     finally:
         os.close(descriptor)
         unfinished.unlink(missing_ok=True)
+
+
+def read_json(path: Path, shape: type[T]) -> T:
+    content = path.read_bytes()
+    try:
+        check_format(path, msgspec.json.decode(content, type=_Versioned).format)
+        return msgspec.json.decode(content, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Damaged(path, str(error)) from None
+
+
+def write_json(path: Path, content: msgspec.Struct) -> None:
+    """It has a field `format`."""
+    with creating(path) as descriptor, open(descriptor, "wb", closefd=False) as file:
+        file.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
 
 
 def numbered(folder: Path, suffix: str) -> dict[int, Path]:
@@ -58,6 +84,10 @@ def numbered(folder: Path, suffix: str) -> dict[int, Path]:
 
 def numbered_path(folder: Path, commit: int, suffix: str) -> Path:
     return folder / f"{commit:020d}{suffix}"
+
+
+def is_unfinished(path: Path) -> bool:
+    return path.suffix == _UNFINISHED
 
 
 def remove_unfinished(folder: Path) -> None:

@@ -10,20 +10,18 @@ from pathlib import Path
 import msgspec
 
 from postline.daemon.errors import UserError
-from postline.daemon.storage.files import FORMAT, Damaged, check_format, creating, make_folder, remove_unfinished
+from postline.daemon.storage.files import FORMAT, Damaged, make_folder, read_json, remove_unfinished, write_json
 from postline.daemon.storage.id_shelf import IdShelf
 from postline.daemon.storage.log import SegmentLog, create_segment
+from postline.daemon.storage.manifest import MANIFEST
 from postline.daemon.storage.snapshots import Snapshots
 from postline.views.plan.program import Program
 
-_IDENTITY = "identity.json"
+IDENTITY = "identity.json"
 
 
-class _Versioned(msgspec.Struct):
+class Identity(msgspec.Struct):
     format: int
-
-
-class _Identity(_Versioned):
     log_id: str
     epoch: int  # Counts starts. While it is 0 the folder is still being laid out.
     fingerprint: str
@@ -50,7 +48,10 @@ class DataFolder:
 def open_folder(path: Path, program: Program) -> Iterator[DataFolder]:
     """Lock the folder, creating it if need be, and begin a new epoch."""
     make_folder(path)
-    with _locked(path):
+    if (path / MANIFEST).exists():
+        raise UserError(f"{path} is a backup. Make a data folder of it: postline restore {path} --data DIR")
+    running = "another Postline is running on it. Stop that one, or give this one its own folder with --data."
+    with locked(path, f"The data folder {path} is locked: {running}"):
         identity = _identity(path, program)
         for folder in (path / "log", path / "snapshots", path / "ids", path / "places"):
             make_folder(folder)
@@ -60,41 +61,33 @@ def open_folder(path: Path, program: Program) -> Iterator[DataFolder]:
         snapshots = Snapshots(path / "snapshots", identity.log_id)
         with closing(SegmentLog(path / "log", identity.log_id, snapshots.last_commit)) as log:
             identity.epoch += 1
-            _write_identity(path, identity)
+            write_identity(path, identity)
             yield DataFolder(identity.log_id, identity.epoch, log, snapshots, path)
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def locked(path: Path, refusal: str) -> Iterator[None]:
     """The lock is on the folder itself, so there is no lock file to go stale or be deleted."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise UserError(
-                f"The data folder {path} is locked: another Postline is running on it. Stop that one, "
-                "or give this one its own folder with --data."
-            ) from None
+            raise UserError(refusal) from None
         yield
     finally:
         os.close(descriptor)
 
 
-def _identity(path: Path, program: Program) -> _Identity:
-    file = path / _IDENTITY
+def _identity(path: Path, program: Program) -> Identity:
+    file = path / IDENTITY
     if not file.exists():
         if any(path.glob("log/*")) or any(path.glob("snapshots/*")):
             raise Damaged(file, "it is missing, though the folder holds a log")
         home = Path(program.sources[0][0]).parent  # Modules come after the program's own files.
         sources = {str(Path(name).relative_to(home)): text for name, text in program.sources}
-        _write_identity(path, _Identity(FORMAT, os.urandom(16).hex(), 0, program.fingerprint, sources))
-    content = file.read_bytes()
-    try:
-        check_format(file, msgspec.json.decode(content, type=_Versioned).format)
-        identity = msgspec.json.decode(content, type=_Identity)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Damaged(file, str(error)) from None
+        write_identity(path, Identity(FORMAT, os.urandom(16).hex(), 0, program.fingerprint, sources))
+    identity = read_identity(path)
     if identity.fingerprint != program.fingerprint:
         raise UserError(
             f"The log in {path} was written by a different program, and this one could give its events other "
@@ -103,6 +96,11 @@ def _identity(path: Path, program: Program) -> _Identity:
     return identity
 
 
-def _write_identity(path: Path, identity: _Identity) -> None:
-    with creating(path / _IDENTITY) as descriptor, open(descriptor, "wb", closefd=False) as file:
-        file.write(msgspec.json.format(msgspec.json.encode(identity)) + b"\n")
+def read_identity(path: Path) -> Identity:
+    if not (path / IDENTITY).exists():
+        raise UserError(f"{path} is not a data folder or a finished backup: it has no {IDENTITY}.")
+    return read_json(path / IDENTITY, Identity)
+
+
+def write_identity(path: Path, identity: Identity) -> None:
+    write_json(path / IDENTITY, identity)

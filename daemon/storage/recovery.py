@@ -1,6 +1,6 @@
 """Recovery: restore the latest sound snapshot, then post again what the log holds after it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from postline.daemon.books import Books, Diverged
@@ -8,6 +8,7 @@ from postline.daemon.commits import merge_progress
 from postline.daemon.errors import UserError
 from postline.daemon.storage.folder import DataFolder
 from postline.daemon.storage.id_shelf import IdShelf
+from postline.views.events import Posting
 
 
 @dataclass
@@ -20,8 +21,16 @@ class Recovery:
     replayed_bytes: int = 0
 
 
-def recover(folder: DataFolder, books: Books, is_stopping: Callable[[], bool]) -> Recovery | None:
-    """Bring new books up to the end of the log, unless told to stop first."""
+def recover(
+    folder: DataFolder,
+    books: Books,
+    is_stopping: Callable[[], bool],
+    after_commit: Callable[[Recovery, Books, Sequence[Posting]], None] | None = None,
+) -> Recovery | None:
+    """Bring new books up to the end of the log, unless told to stop first.
+
+    `after_commit` is given what the replay made of each entry of a commit.
+    """
     shelves = {name: folder.shelf(name) for name in books.engine.ids}
     books.spills.use(shelves, folder.log_id)
     recovery = _restore(folder, books, shelves)
@@ -29,8 +38,7 @@ def recover(folder: DataFolder, books: Books, is_stopping: Callable[[], bool]) -
         if is_stopping():
             return None
         try:
-            for entry in commit.entries:
-                books.replay(entry)
+            postings = [books.replay(entry) for entry in commit.entries]
         except Diverged as error:
             raise UserError(
                 f"Recovery stopped at commit {commit.number}: {error}. Run the release of Postline that wrote it."
@@ -42,6 +50,8 @@ def recover(folder: DataFolder, books: Books, is_stopping: Callable[[], bool]) -
         recovery.commit = commit.number
         recovery.replayed_entries += len(commit.entries)
         recovery.replayed_bytes += size
+        if after_commit:
+            after_commit(recovery, books, postings)
     return recovery
 
 

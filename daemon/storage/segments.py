@@ -36,7 +36,7 @@ class Segments:
         segments = numbered(folder, SEGMENT)
         if not segments:
             raise Damaged(folder, "it holds no segment")
-        self.first_commit = max(min(segments), self._start())  # The oldest that it still holds.
+        self.first_commit = max(min(segments), self.start)  # The oldest that it still holds.
         self._last_path = path = segments[max(segments)]
         with FrameReader(path, log_id) as reader:
             self.last_commit, self._whole_bytes = _last_whole_commit(reader, max(segments), self.watermark)
@@ -68,7 +68,7 @@ class Segments:
                 yield Outbound(frame.commit, tables, size)
                 tables, size = [], 0
 
-    def frames(self, after: int, last: int | None = None) -> Iterator[tuple[FrameReader, Frame]]:
+    def frames(self, after: int, last: int | None = None) -> Generator[tuple[FrameReader, Frame], None, None]:
         """Those of the durable commits that follow `after`. A frame's parts must be read before the next is taken."""
 
         def is_wanted(commit: int) -> bool:
@@ -92,14 +92,16 @@ class Segments:
                         if not is_wanted(expected):
                             return
             except FileNotFoundError:
-                if expected < (start := self._start()):
+                if expected < (start := self.start):
                     raise Removed(max(expected, after + 1), start) from None
                 raise Damaged(path, "it is missing") from None
             following = numbered_path(self.folder, expected, SEGMENT)
-            if following == path or not (following.exists() or expected < self._start()):
+            if following == path or not (following.exists() or expected < self.start):
                 raise Damaged(path, f"it ends before commit {expected}, and no {following.name} follows it")
 
-    def _start(self) -> int:
+    @property
+    def start(self) -> int:
+        """The commit at which it should begin."""
         return max(numbered(self.folder, START), default=1)
 
 

@@ -53,12 +53,12 @@ class Snapshots:
         """Each that is sound, with its tables whole and its size in bytes. Damaged ones are set aside."""
         for path in reversed(numbered(self._folder, _SUFFIX).values()):
             try:
-                yield self._read(path), path.stat().st_size
+                yield self.read(path), path.stat().st_size
             except Damaged as damage:
                 _logger.warning("%s is damaged: %s. Recovering from an earlier point.", path, damage.how)
                 path.replace(path.with_suffix(".damaged"))
 
-    def _read(self, path: Path) -> Snapshot:
+    def read(self, path: Path) -> Snapshot:
         batches: dict[str, list[pa.RecordBatch]] = defaultdict(list)
         with FrameReader(path, self._log_id) as reader:
             for frame in reader:

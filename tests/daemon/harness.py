@@ -10,6 +10,7 @@ import pyarrow as pa
 from postline.adapters import formats
 from postline.adapters.arrivals import Arrival, Part
 from postline.adapters.contract import Adapter, Halted, Place, Unavailable
+from postline.daemon.log_settings import KEEP_ALL
 from postline.daemon.process import threads
 from postline.daemon.service import Service, new_books
 from postline.daemon.storage.folder import open_folder
@@ -76,13 +77,13 @@ async def settle(service):
 
 
 @asynccontextmanager
-async def running(folder, *, sinks=(), sources=(), crash=False, clock=None, program=PROGRAM):
+async def running(folder, *, sinks=(), sources=(), crash=False, clock=None, program=PROGRAM, log=KEEP_ALL):
     """With `crash` it ends with no drain, flush or snapshot."""
     adapters = {f"sink{number}": Adapter(None, sink) for number, sink in enumerate(sinks)}
     adapters |= {f"source{number}": Adapter(source, None) for number, source in enumerate(sources)}
     with open_folder(folder, program) as data, threads() as executors:
         books = new_books(program, adapters)
-        service = Service(books, adapters, data, recover(data, books, lambda: False), clock or Clock(), executors)
+        service = Service(books, adapters, data, recover(data, books, lambda: False), clock or Clock(), executors, log)
         stop = asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
             task = tasks.create_task(service.run(stop))

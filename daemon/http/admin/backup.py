@@ -1,0 +1,31 @@
+"""`POST /v1/admin/backup`, with `{"to": FOLDER}`: write a backup on the service's machine, and then answer."""
+
+from pathlib import Path
+
+import msgspec
+from aiohttp import web
+
+from postline.daemon.errors import UserError
+from postline.daemon.http.replies import Refusal, json_response
+from postline.daemon.service import Service
+
+
+class _Request(msgspec.Struct, forbid_unknown_fields=True):
+    to: str
+
+
+async def write(service: Service, request: web.Request) -> web.Response:
+    try:
+        target = Path(msgspec.json.decode(await request.read(), type=_Request).to)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Refusal(400, f'The body must be {{"to": FOLDER}}: {error}.') from None
+    if not target.is_absolute() or "\0" in str(target):
+        raise Refusal(400, "The folder must be an absolute path on the service's machine.")
+    if service.is_stopping:
+        raise Refusal(503, "It is stopping.")
+    try:
+        return json_response(await service.housekeeper.back_up(target))
+    except UserError as error:
+        raise Refusal(409, str(error)) from None
+    except OSError as error:
+        raise Refusal(500, f"The backup could not be written: {error}") from None
