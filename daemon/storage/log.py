@@ -8,7 +8,7 @@ from pathlib import Path
 from postline.daemon.commits import Commit
 from postline.daemon.storage import entries
 from postline.daemon.storage.files import creating, numbered, numbered_path
-from postline.daemon.storage.frames import FrameWriter, write_heading
+from postline.daemon.storage.frames import FrameReader, FrameWriter, write_all, write_heading
 from postline.daemon.storage.segments import SEGMENT, START, Segments
 from postline.daemon.storage.watermark import WATERMARK, move_watermark, write_watermark
 
@@ -31,6 +31,8 @@ class SegmentLog(Segments):
         if torn := path.stat().st_size - self._whole_bytes:
             _logger.warning("Cut %d bytes of an unfinished commit from %s.", torn, path)
             os.truncate(path, self._whole_bytes)
+        if self.watermark < self.last_commit:
+            self._write_again(path)
         self._append_to(path, self._marker)
         _sync_data(self._descriptor)  # A killed process leaves whole commits that are not yet on disk.
         write_watermark(folder, log_id, self.last_commit)
@@ -77,6 +79,16 @@ class SegmentLog(Segments):
         self.rest()
         os.close(self._watermark)
         os.close(self._descriptor)
+
+    def _write_again(self, path: Path) -> None:
+        """What follows the watermark. After a failed sync it can still be read, but no later sync would write it."""
+        with FrameReader(path, self.log_id) as reader:
+            reader.skip_towards(self.watermark + 1)
+        with path.open("r+b", buffering=0) as file:
+            file.seek(reader.offset)
+            tail = file.read()
+            file.seek(reader.offset)
+            write_all(file.fileno(), [tail])
 
     def _append_to(self, path: Path, marker: bytes) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)

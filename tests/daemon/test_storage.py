@@ -65,6 +65,15 @@ def _no_waiting_for_the_disk(monkeypatch):
     monkeypatch.setattr(log, "_sync_data", lambda _: None)
 
 
+def test_a_start_writes_again_what_a_failed_sync_left_only_in_the_cache(tmp_path, monkeypatch):
+    ends = write(tmp_path, [commit(1)], [commit(2)])
+    before_the_sync(tmp_path, 1)
+    whole, written, writev = segments(tmp_path)[-1].read_bytes(), [], os.writev
+    monkeypatch.setattr(os, "writev", lambda to, buffers: written.extend(buffers) or writev(to, buffers))
+    assert replayed(tmp_path) == [1, 2]
+    assert whole[ends[0] :] in b"".join(written) and segments(tmp_path)[-1].read_bytes() == whole
+
+
 def test_commits_come_back_across_segments_and_starts(tmp_path, monkeypatch):
     monkeypatch.setattr(log, "SEGMENT_BYTES", 2000)
     write(tmp_path, *([commit(number)] for number in range(1, 8)))
