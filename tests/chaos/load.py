@@ -13,14 +13,14 @@ from http.client import HTTPException
 from itertools import count, islice
 
 import redis
-from paho.mqtt import MQTTException, publish
+from paho.mqtt import client as paho
 
 from tests.kafka_client import eventually
 from tests.soak import SECONDS_MAX
 
 ACCOUNTS = [f"A{number}" for number in range(8)]
 _SEND_SECONDS, _READ_SECONDS = 0.05, 0.02
-_OUTAGES = OSError, HTTPException, MQTTException, redis.RedisError
+_OUTAGES = OSError, HTTPException, redis.RedisError
 
 
 def move(number):
@@ -37,6 +37,10 @@ class Load:
         self._resting = set()
 
     def __enter__(self):
+        self._mqtt = paho.Client(paho.CallbackAPIVersion.VERSION2)
+        self._mqtt.reconnect_delay_set(1, 1)
+        self._mqtt.connect("127.0.0.1", self._rig.mosquitto.port)
+        self._mqtt.loop_start()
         self._threads = ThreadPoolExecutor(5)
         self._jobs = [self._threads.submit(self._keep_sending, send) for send in self._unanswered]
         self._jobs += [self._threads.submit(self._keep_reading, way) for way in ("Redis", "HTTP")]
@@ -45,6 +49,8 @@ class Load:
     def __exit__(self, *_):
         self._ended.set()
         self._threads.shutdown()
+        self._mqtt.disconnect()
+        self._mqtt.loop_stop()
         self.check()
 
     def check(self):
@@ -84,8 +90,9 @@ class Load:
         return True
 
     def _send_by_mqtt(self, lines):
-        publish.single("taps", "\n".join(lines), qos=1, hostname="127.0.0.1", port=self._rig.mosquitto.port)
-        return True
+        with suppress(RuntimeError):  # It is not connected.
+            (sent := self._mqtt.publish("taps", "\n".join(lines), qos=1)).wait_for_publish(1)
+            return sent.is_published()
 
     def _send_by_http(self, lines):
         daemon = self._rig.daemon

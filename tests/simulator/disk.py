@@ -113,8 +113,6 @@ class Disk:
         _real.close(descriptor)
 
     def _write(self, descriptor, data, offset=None):
-        if descriptor not in self._writing:
-            return _real.write(descriptor, data)
         self._scheduler.write()
         if self._writes_left is not None and offset is None:
             self._writes_left -= 1

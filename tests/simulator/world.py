@@ -15,7 +15,7 @@ from random import Random
 from unittest.mock import patch
 
 from postline.adapters.contract import Adapter
-from postline.daemon import commit_loop, delivery, outbox, process, snapshotting, spills
+from postline.daemon import commit_loop, delivery, memory_limit, outbox, process, snapshotting, spills
 from postline.daemon.configuration import Configuration
 from postline.daemon.errors import UserError
 from postline.daemon.http.access import Gate
@@ -116,6 +116,7 @@ class World:
         sliced = Copier._sliced
         with (
             patch.multiple(process, **parts, threads=lambda: self.scheduler.threads()),
+            patch.object(memory_limit, "used_bytes", lambda _: None),
             patch.object(process.gc, "freeze", int),
             patch.object(process.sys, "setswitchinterval", float),
             patch.object(os, "urandom", self.random.randbytes),
