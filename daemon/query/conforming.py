@@ -37,7 +37,14 @@ def _converted(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if _is_exact(values.type) and _is_exact(kind):  # Arrow checks each digit only from a wider decimal.
         scale = max(getattr(each, "scale", 0) for each in (values.type, kind))
         return values.cast(pa.decimal256(76, scale)).cast(kind)
-    if pa.types.is_list(kind) or (pa.types.is_date(values.type) and pa.types.is_timestamp(kind)):
+    if pa.types.is_list(values.type) and pa.types.is_list(kind):
+        structs = values.values
+        logged = dict(zip((field.name.lower() for field in structs.type), structs.flatten(), strict=True))
+        absent = pa.nulls(len(structs))
+        fields = [_converted(logged.get(field.name.lower(), absent), field.type) for field in kind.value_type]
+        items = pa.StructArray.from_arrays(fields, fields=list(kind.value_type), mask=structs.is_null())
+        return pa.Array.from_buffers(kind, len(values), values.buffers()[:2], offset=values.offset, children=[items])
+    if pa.types.is_date(values.type) and pa.types.is_timestamp(kind):
         return values.cast(kind)
     texts = values.cast(pa.string())  # Arrow would round a double, or cut a time, but it reads text strictly.
     return _converted(texts.cast(pa.decimal256(76, 38)), kind) if _is_exact(kind) else texts.cast(kind)

@@ -68,33 +68,34 @@ def need_of(stream: Table, plan: Node) -> Need:
 
 def _of_scan(scan: Node) -> Need:
     names = dict(enumerate(scan["names"]))  # A row's id has an index too, beyond these.
-    read = [names.get(each["index"], "") for each in scan.get("column_indexes", ())]
-    spans = {}
-    if scan.get("table_filters_by_projection"):
-        for each in scan.get("table_filters", {}).get("filters", ()):
-            if (span := _span(each["value"])) != _ALL:
-                spans[read[each["key"]]] = span
-    return Need(read, spans)
+    read, spans = scan.get("column_indexes", ()), {}
+    for test in scan.get("table_filters", {}).get("filters", ()) if scan.get("table_filters_by_projection") else ():
+        column = read[test["key"]]
+        if column["index_type"] == "FULL_READ" and column["index"] in names:
+            kind = scan["returned_types"][column["index"]]["id"]
+            if kind in _ORDINALS and (span := _span(test["value"], kind)) != _ALL:
+                spans[names[column["index"]]] = span
+    return Need({names[column["index"]] for column in read if column["index"] in names}, spans)
 
 
-def _span(test: Node) -> Span:
+def _span(test: Node, kind: str) -> Span:
     match test.get("filter_type"):
         case "LEGACY_CONSTANT_COMPARISON":
-            return _beside(test["constant"], *_BOUNDS.get(test["comparison_type"], (None, None)))
+            return _beside(test["constant"], kind, *_BOUNDS.get(test["comparison_type"], (None, None)))
         case "LEGACY_IN_FILTER":
-            return _hull([_beside(value, 0, 0) for value in test["values"]])
+            return _hull([_beside(value, kind, 0, 0) for value in test["values"]])
         case "LEGACY_OPTIONAL_FILTER" if "child_filter" in test:
-            return _span(test["child_filter"])
+            return _span(test["child_filter"], kind)
         case "LEGACY_CONJUNCTION_OR":
-            return _hull([_span(each) for each in test["child_filters"]])
+            return _hull([_span(each, kind) for each in test["child_filters"]])
         case "LEGACY_CONJUNCTION_AND":
-            lows, highs = zip(*map(_span, test["child_filters"]), strict=True)
+            lows, highs = zip(*(_span(each, kind) for each in test["child_filters"]), strict=True)
             return max(lows), min(highs)
     return _ALL
 
 
-def _beside(constant: Node, low: int | None, high: int | None) -> Span:
-    if constant["is_null"] or constant["type"]["id"] not in _ORDINALS:
+def _beside(constant: Node, kind: str, low: int | None, high: int | None) -> Span:
+    if constant["is_null"] or constant["type"]["id"] != kind:
         return _ALL
     value = constant["value"]
     return _ALL[0] if low is None else value + low, _ALL[1] if high is None else value + high

@@ -5,7 +5,7 @@
            column BETWEEN literal AND literal,  column IS [NOT] NULL
 
 It is strict, and reports no faults: any other text is left to DuckDB. A general parser would accept some that DuckDB
-refuses or reads otherwise, and would hold up the event loop's thread for longer.
+refuses or reads otherwise.
 """
 
 import re

@@ -48,7 +48,8 @@ class Queries:
         try:
             async with asyncio.timeout(self.limits.seconds):
                 with suppress(NotPlain):
-                    return await self._read(PlainRead(sql, standpoint.program), standpoint)
+                    read = await run_on(standpoint.background, partial(PlainRead, sql, standpoint.program))
+                    return await self._read(read, standpoint)
                 async with self._turn(), self._worker(standpoint) as worker:
                     return await self._ask(worker, sql, standpoint)
         except TimeoutError:
