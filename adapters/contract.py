@@ -66,6 +66,7 @@ class Stamp:
     epoch: int
     commit: int
     is_exact: bool = True  # False if it is kept in the data folder, so that the other end may have had more.
+    can_clear: bool = True  # Whether rows of a window that the log knows nothing of can be removed.
 
 
 def _nothing_lost(_: Mapping[str, Stamp]) -> Mapping[str, int | None]:
@@ -77,8 +78,8 @@ class Writer:
     """Who publishes: a log, the count of starts on it (which fences earlier ones), and its last durable commit.
 
     A restore loses commits that a sink may hold. So before it changes anything, a sink gives `rewind` the stamps of all
-    its outputs of this log. That halts, or else names those that hold lost commits: a stream with the commit to take as
-    its place, and a window with None. Such a window has no place, and its refill must remove every other row. The sink
+    its outputs of this log. That halts, or else names those to take back: a stream with the commit to take as its
+    place, and a window with None. Such a window has no place, and its refill must remove every other row. The sink
     stores these together with its new epoch.
     """
 

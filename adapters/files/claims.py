@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from postline.adapters.contract import Halted, Unavailable, Writer
+from postline.adapters.contract import Halted, Stamp, Unavailable, Writer
 from postline.adapters.files.names import claim_folder, file_name
 
 _CURE = "Publish to another folder, or remove this one's files and its {} to have them written from the start."
@@ -28,25 +28,34 @@ class _Place(msgspec.Struct):
 
 
 class Claim:
-    """Its methods block, and raise OSError."""
+    """Its methods block, and raise OSError. Making one takes the lock, and `begin` the place."""
 
     def __init__(self, folder: Path, output: str, writer: Writer) -> None:
         self._folder, self._hidden, self.name = folder, claim_folder(folder, output), file_name(output)
         self._path = self._hidden / "place"
+        self._where, self._cure = f"{self.name} in {folder}", _CURE.format(self._hidden.name)
         self._hidden.mkdir(parents=True, exist_ok=True)
         self._lock = (self._hidden / "lock").open("w")
         try:
-            self._place = self._take(writer)
-            self._rename()
-            for path in self._hidden.glob("unfinished-*"):
-                path.unlink()
-            self._store()
-            _sync(folder)
-            _sync(folder.parent)
+            self._place = self._read(writer)
         except BaseException:
             self.release()
             raise
         self.files = self._place.files
+        self.stamp = Stamp(self._place.epoch, self._place.commit)
+
+    def begin(self, writer: Writer, commit: int) -> None:
+        if self._place.epoch > writer.epoch or commit > writer.commit:
+            raise Halted(
+                f"{self._where} is ahead of this log. Run on the newest copy of the data folder. Or: {self._cure}"
+            )
+        self._place.epoch, self._place.commit = writer.epoch, commit
+        self._rename()
+        for path in self._hidden.glob("unfinished-*"):
+            path.unlink()
+        self._store()
+        _sync(self._folder)
+        _sync(self._folder.parent)
 
     @property
     def commit(self) -> int:
@@ -73,8 +82,8 @@ class Claim:
     def release(self) -> None:
         self._lock.close()
 
-    def _take(self, writer: Writer) -> _Place:
-        where, cure = f"{self.name} in {self._folder}", _CURE.format(self._hidden.name)
+    def _read(self, writer: Writer) -> _Place:
+        where, cure = self._where, self._cure
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -91,9 +100,6 @@ class Claim:
             raise Halted(f"{self._path} is damaged. {cure}") from None
         if place.log != writer.log_id:
             raise Halted(f"{where} belongs to the log {place.log}, and this is {writer.log_id}. {cure}")
-        if place.epoch > writer.epoch or place.commit > writer.commit:
-            raise Halted(f"{where} is ahead of this log. Run on the newest copy of the data folder. Or: {cure}")
-        place.epoch = writer.epoch
         return place
 
     def _store(self) -> None:

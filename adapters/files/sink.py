@@ -5,9 +5,10 @@ roll, so after a crash the rest comes again from the log.
 """
 
 import asyncio
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import pyarrow as pa
@@ -26,6 +27,7 @@ class FileSink:
         self._windows: dict[str, WindowFile] = {}
         self._busy = threading.Lock()  # A cancelled call runs on in its thread.
         self._is_sound = False  # No call has failed midway.
+        self.stored_commit = 0
 
     @property
     def outputs(self) -> Sequence[str]:
@@ -72,12 +74,25 @@ class FileSink:
             raise Unavailable(f"Files cannot be written: {error}") from None
 
     def _claim(self, writer: Writer) -> None:
-        for element, settings in self._outputs:
-            claim = Claim(settings.folder, element.name, writer)
-            if element.is_window:
-                self._windows[element.name] = WindowFile(element, settings, claim)
-            else:
-                self._streams[element.name] = StreamFiles(element, settings, claim)
+        with ExitStack() as on_failure:
+            claims = {}
+            for element, settings in self._outputs:
+                claims[element.name] = claim = Claim(settings.folder, element.name, writer)
+                on_failure.callback(claim.release)
+            rewound = writer.rewind({name: claim.stamp for name, claim in claims.items()})
+            for element, settings in self._outputs:
+                claim = claims[element.name]
+                claim.begin(writer, rewound.get(element.name, claim.commit) or 0)
+                if element.is_window:
+                    self._windows[element.name] = WindowFile(element, settings, claim)
+                else:
+                    self._streams[element.name] = StreamFiles(element, settings, claim)
+            on_failure.pop_all()
+        self._note_stored()
+
+    def _note_stored(self) -> None:
+        """Windows are always refilled, so only streams need the log."""
+        self.stored_commit = min((files.claim.commit for files in self._streams.values()), default=sys.maxsize)
 
     def _change(self, changes: Sequence[WindowChange]) -> None:
         for change in changes:
@@ -89,6 +104,7 @@ class FileSink:
                 files.roll()
             else:
                 files.claim.check()
+        self._note_stored()
 
     def _close(self) -> None:
         """What was published is shown now, rather than after the next start."""

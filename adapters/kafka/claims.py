@@ -4,14 +4,23 @@ Publishing starts afresh only into a topic that shows no sign of having been pub
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from postline.adapters.contract import Halted, Writer
+from postline.adapters.contract import Halted, Stamp, Unavailable, Writer
 from postline.adapters.kafka import markers
 from postline.adapters.kafka.batches import committed, split
 from postline.adapters.kafka.markers import Marker
 from postline.adapters.kafka.settings import MARKER_TOPIC, Output
-from postline.adapters.kafka.wire import BROKERS_DEFAULT, UNKNOWN_TOPIC, Cluster, Edge, Partition, Refused, patiently
+from postline.adapters.kafka.wire import (
+    BROKERS_DEFAULT,
+    UNKNOWN_TOPIC,
+    Cluster,
+    Edge,
+    Partition,
+    Refused,
+    keys_and_values,
+    patiently,
+)
 
 _LIMIT, _POLICY = "max.message.bytes", "cleanup.policy"
 _CURE = "Delete the topic to have it published from the start, or publish to another."
@@ -24,6 +33,7 @@ class Claim:
     batch_bytes_max: int
     marker: Marker
     turn: int = 0  # Counts the batches without keys, which go round the partitions.
+    strays: set[bytes] = field(default_factory=set)  # The keys that a window's topic holds with no place to vouch.
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,10 @@ async def claim_topics(
     survey = await patiently(lambda: _survey(cluster, [*topics, MARKER_TOPIC]))
     bounds = survey.starts[markers.PARTITION], survey.ends[markers.PARTITION]
     found = await markers.read_markers(cluster, [topic for topic in topics if topic not in created], *bounds)
+    ours = {o.element.name: found[o.topic] for o in outputs if o.topic in found and found[o.topic].log == writer.log_id}
+    stamps = {name: Stamp(marker.epoch, marker.commit) for name, marker in ours.items() if marker.commit is not None}
+    for name, commit in writer.rewind(stamps).items():
+        ours[name].commit = commit
     return [await _claim(cluster, survey, o, writer, found.get(o.topic)) for o in outputs], survey.ends
 
 
@@ -67,7 +81,7 @@ async def _claim(cluster: Cluster, survey: _Survey, output: Output, writer: Writ
     offsets = sum(survey.ends[partition] for partition in partitions)
     has_expired = any(survey.starts[partition] for partition in partitions)
 
-    commit, used = None, len(partitions)
+    commit, used, strays = None, len(partitions), set[bytes]()
     if marker is None:
         if has_expired or await _holds_records(cluster, survey, partitions):
             raise Halted(
@@ -87,10 +101,28 @@ async def _claim(cluster: Cluster, survey: _Survey, output: Output, writer: Writ
         )
     else:
         commit = marker.commit
-        if commit is not None and marker.partitions:
+        if commit is None and output.element.is_window and output.key:
+            strays = await _live_keys(cluster, survey, partitions)
+        if (commit is not None or offsets) and marker.partitions:
             used = min(used, max(marker.partitions, 1))
     marker = Marker(writer.log_id, writer.epoch, view, commit, offsets, used if output.element.is_window else None)
-    return Claim(output, used, int(settings[_LIMIT]), marker)
+    return Claim(output, used, int(settings[_LIMIT]), marker, strays=strays)
+
+
+async def _live_keys(cluster: Cluster, survey: _Survey, partitions: Sequence[Partition]) -> set[bytes]:
+    live: set[bytes] = set()
+    for partition in partitions:
+        offset = survey.starts[partition]
+        while offset < survey.ends[partition]:
+            for reply in await cluster.fetch({partition: offset}, wait_ms=0):
+                if not (batches := split(partition, reply.data)):
+                    raise Unavailable(f"Another writer has a transaction open on {partition.topic}.")
+                for batch in committed(batches, reply.aborted):
+                    for key, value in keys_and_values(batch.data):
+                        if key is not None:
+                            (live.discard if value is None else live.add)(key)
+                offset = batches[-1].next_offset
+    return live
 
 
 async def _holds_records(cluster: Cluster, survey: _Survey, partitions: Sequence[Partition]) -> bool:

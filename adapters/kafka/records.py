@@ -57,6 +57,13 @@ class Packer:
         return batches
 
 
+def stray_tombstones(claim: Claim, rows: pa.Table) -> tuple[int, list[Framed]]:
+    """For each of the claim's strays that is not among a window's rows: how many, and their batches."""
+    keys = pa.array(claim.strays.difference(encode.keys(claim.output.key, rows).to_pylist()), pa.binary())
+    bytes_max = min(claim.batch_bytes_max, _BATCH_BYTES_MAX)
+    return len(keys), frame(keys, pa.nulls(len(keys), pa.binary()), claim.partitions, bytes_max) if len(keys) else []
+
+
 def _texts(column: Column, rows: pa.Table) -> pa.ChunkedArray:
     """Spelled as in a key, but with nothing percent-encoded. Of values other than text, only times hold a colon."""
     import pyarrow.compute as pc

@@ -13,7 +13,7 @@ from postline.adapters.kafka.batches import HEADER_BYTES, Framed
 from postline.adapters.kafka.claims import Claim, claim_topics, create_topics
 from postline.adapters.kafka.markers import frame_markers
 from postline.adapters.kafka.producer import Producer
-from postline.adapters.kafka.records import Packer
+from postline.adapters.kafka.records import Packer, stray_tombstones
 from postline.adapters.kafka.settings import MARKER_TOPIC, Output
 from postline.adapters.kafka.wire import SURVEY_SECONDS, Cluster, Edge, patiently
 from postline.adapters.rejects import REJECTS
@@ -69,6 +69,11 @@ class KafkaSink:
     async def publish(self, places: Mapping[str, int], changes: Sequence[WindowChange]) -> None:
         for change in changes:
             claim = self._claims[change.window]
+            if change.refill and claim.strays:
+                count, batches = await asyncio.to_thread(stray_tombstones, claim, change.rows)
+                claim.marker.offsets += count
+                claim.strays.clear()
+                self._producer.add(claim.output.topic, batches)
             is_gone = not claim.output.key and not change.rows.num_rows  # A window with no key has lost its one row.
             await self._add(claim, _ONE_ROW if is_gone else change.deleted, tombstones=True)
             await self._add(claim, change.rows)

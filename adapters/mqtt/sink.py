@@ -1,14 +1,15 @@
 """Publishes one output. A window's rows are retained, each under its key, and an empty message deletes one."""
 
 import hashlib
+import secrets
 from typing import Annotated
 
 import msgspec
 
-from postline.adapters.contract import SettingsError, Writer
+from postline.adapters.contract import SettingsError, Unavailable, Writer
 from postline.adapters.endpoints import Endpoint
 from postline.adapters.formats import Writing
-from postline.adapters.mqtt.session import Session
+from postline.adapters.mqtt.session import Retained, Session
 from postline.adapters.mqtt.topics import levels_of
 from postline.adapters.simple import Parcel, SimpleSink
 from postline.views.plan.program import Element
@@ -24,6 +25,7 @@ class Output(Writing):
 class MqttSink(SimpleSink):
     tells_only_news = False
     needs_row_keys = True
+    can_clear = True
 
     def __init__(self, adapter: str, broker: Endpoint, element: Element, settings: Output) -> None:
         super().__init__(element, settings)
@@ -50,6 +52,28 @@ class MqttSink(SimpleSink):
             topics = [f"{self._topic}/{levels_of(key)}" if self.element.key else self._topic for key in parcel.row_keys]
         payloads = [b""] * len(parcel) if parcel.deletes else [parcel.lines] if self._is_batched else parcel.records
         await self._session.publish(zip(topics, payloads, strict=True), retain=self.element.is_window)
+
+    async def clear(self) -> None:
+        """Again and again, since a broker may drop some of many retained messages."""
+        assert self._session
+        while topics := await self._retained():
+            await self._session.publish(((topic, b"") for topic in topics), retain=True)
+
+    async def _retained(self) -> set[str]:
+        rows, topics = self._topic + "/+" * len(self.element.key), set[str]()
+        session = Session(self._broker, f"postline{secrets.token_hex(7)}")
+        session.ends_on_close = True
+        try:
+            await session.open()
+            if (granted := await session.subscribe(rows, 0, Retained.ALWAYS)) is not None and granted.is_failure:
+                raise Unavailable(f"{self.title} refused the subscription to {rows}, which a restore needs: {granted}.")
+            while True:
+                await session.catch_up()
+                if not (messages := session.take(len(session.inbox))):
+                    return topics
+                topics |= {message.topic for message in messages if message.retain}
+        finally:
+            await session.close()
 
     async def probe(self) -> None:
         assert self._session

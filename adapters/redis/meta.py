@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 import msgspec
 
-from postline.adapters.contract import Halted, Place, Writer
+from postline.adapters.contract import Halted, Place, Stamp, Writer
 
 META_NAME = "_meta"
 
@@ -44,6 +44,13 @@ def read_meta(stored: bytes, writer: Writer, where: str) -> Meta:
             f"{where} was written by a later start on this log ({meta.epoch}, and this is {writer.epoch}). "
             f"Another copy of the data folder is in use, or this one is an old copy. {cure}"
         )
+    for name, commit in writer.rewind(
+        {name: Stamp(meta.epoch, at.commit) for name, at in meta.outputs.items()}
+    ).items():
+        if commit is None:
+            del meta.outputs[name]
+        else:
+            meta.outputs[name] = Place(commit)
     if (furthest := max((place.commit for place in meta.outputs.values()), default=0)) > writer.commit:
         raise Halted(f"{where} is at commit {furthest}, and this log ends at {writer.commit}. {cure}")
     return meta

@@ -18,7 +18,8 @@ _LAYOUT = """
 PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
-CREATE TABLE IF NOT EXISTS marks (output TEXT PRIMARY KEY, commit_number, is_partial, counted, delivered) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS marks (output TEXT PRIMARY KEY, commit_number, is_partial, counted, delivered, epoch)
+    WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS told (output TEXT, key BLOB, digest BLOB, PRIMARY KEY (output, key)) WITHOUT ROWID;
 """
 
@@ -29,6 +30,7 @@ class Mark:
     is_partial: bool = False  # As in Place.
     counted: int = 0  # A stream's records up to `commit`.
     delivered: int = 0  # All the records that the other end has taken, which may be more.
+    epoch: int = 0
 
 
 class Places:
@@ -47,9 +49,11 @@ class Places:
     def save(self, *outputs: str) -> None:
         """Write these marks, together with what `tell` has noted."""
         marks = ((output, self.marks[output]) for output in outputs)
-        rows = [(output, mark.commit, mark.is_partial, mark.counted, mark.delivered) for output, mark in marks]
+        rows = [
+            (output, mark.commit, mark.is_partial, mark.counted, mark.delivered, mark.epoch) for output, mark in marks
+        ]
         with self._reporting(), self._database:
-            self._database.executemany("REPLACE INTO marks VALUES (?, ?, ?, ?, ?)", rows)
+            self._database.executemany("REPLACE INTO marks VALUES (?, ?, ?, ?, ?, ?)", rows)
 
     def is_news(self, output: str, key: bytes, row: bytes | None) -> bool:
         """Whether the other end was last told something else of this key. None is for no row."""
@@ -64,6 +68,11 @@ class Places:
             else:
                 told = [(output, key, _digest(row)) for key, row in zip(keys, rows, strict=True)]
                 self._database.executemany("REPLACE INTO told VALUES (?, ?, ?)", told)
+
+    def doubt(self, output: str) -> None:
+        """Make news of every row, and of the deletion of each that was told."""
+        with self._reporting():
+            self._database.execute("UPDATE told SET digest = x'' WHERE output = ?", (output,))
 
     def close(self) -> None:
         self._database.close()

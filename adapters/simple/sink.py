@@ -14,7 +14,7 @@ from typing import Any, ClassVar, TypeVar
 import msgspec
 import pyarrow as pa
 
-from postline.adapters.contract import Adapter, Halted, Place, Unavailable, WindowChange, Writer
+from postline.adapters.contract import Adapter, Halted, Place, Stamp, Unavailable, WindowChange, Writer
 from postline.adapters.formats import Writing
 from postline.adapters.settings import outputs_of, within
 from postline.adapters.simple.guard import guarded
@@ -36,6 +36,7 @@ class SimpleSink(ABC):
     tells_only_news = True
     needs_row_keys = False
     has_lost_rows = False  # `open` sets this to be given all of a window again. It is cleared once that is noted.
+    can_clear = False  # Whether it has a `clear`.
 
     def __init__(self, element: Element, settings: Any) -> None:
         check_names(element)
@@ -48,6 +49,9 @@ class SimpleSink(ABC):
     @abstractmethod
     async def deliver(self, parcel: Parcel) -> None:
         """Return once the other end has taken it all. After any exception it is given again."""
+
+    async def clear(self) -> None:  # noqa: B027
+        """Remove all of a window's rows at the other end, even those that this data folder knows nothing of."""
 
     async def probe(self) -> None:  # noqa: B027
         """Called while idle. It may fail if the other end is gone."""
@@ -94,6 +98,7 @@ class Courier:
         for sink in self._sinks.values():
             await guarded(sink.title, sink.open(writer))
         self._log_id, self._places = writer.log_id, Places(writer.places, self._name)
+        await self._rewind(writer)
         for name, sink in self._sinks.items():
             # A new window has a place from the start, so that it gets the deletions of whatever rows it is given.
             new = Mark(writer.commit, is_partial=True) if sink.element.is_window else Mark()
@@ -103,6 +108,7 @@ class Courier:
                     f"{name} was delivered up to commit {mark.commit}, and this log ends at {writer.commit}. Restore "
                     f"the whole data folder from one copy, or remove {self._places.path} to deliver everything again."
                 )
+            mark.epoch = writer.epoch
             mark.is_partial |= sink.has_lost_rows and sink.element.is_window
             self._places.save(name)
             self._counted[name], sink.has_lost_rows = mark.counted, False
@@ -112,6 +118,24 @@ class Courier:
             self._packers[name] = await asyncio.to_thread(_packer, self._sinks[name])
         marks = self._places.marks
         return {name: Place(marks[name].commit, bool(marks[name].is_partial)) for name in self._sinks}
+
+    async def _rewind(self, writer: Writer) -> None:
+        """Restored marks are as old as the backup, so what the other end has had since is unknown."""
+        marks = {name: mark for name, mark in self._places.marks.items() if name in self._sinks}
+        stamps = {
+            name: Stamp(mark.epoch, mark.commit, is_exact=False, can_clear=self._sinks[name].can_clear)
+            for name, mark in marks.items()
+        }
+        for name in writer.rewind(stamps):
+            sink, mark = self._sinks[name], marks[name]
+            if sink.element.is_window:
+                await guarded(sink.title, sink.clear())
+                self._places.doubt(name)
+                mark.is_partial = True
+            # The next numbers may have been used, and a receiver would drop other records that came with them.
+            leap = max(writer.epoch - mark.delivered, 0)
+            mark.counted, mark.delivered, mark.epoch = mark.counted + leap, mark.delivered + leap, writer.epoch
+            self._places.save(name)
 
     async def send(self, stream: str, records: pa.Table) -> None:
         delivered = self._places.marks[stream].delivered

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from postline.adapters.contract import Halted, Place, Unavailable, WindowChange, Writer
+from postline.adapters.contract import Halted, Place, Stamp, Unavailable, WindowChange, Writer
 from postline.adapters.sql.database import Session, TableDatabase, quoted_table
 from postline.adapters.sql.target import Target
 from postline.views.plan.program import Element
@@ -53,15 +53,26 @@ class SqlSink:
                     "log_id TEXT NOT NULL, epoch BIGINT NOT NULL, commit_number BIGINT NOT NULL)"
                 )
             targets = {element.name: Target(database, element, table) for element, table in self._tables}
-            places = {name: self._claim(database, target) for name, target in targets.items()}
+            found = {name: row for name, target in targets.items() if (row := self._lock(database, target))}
+            stamps = {
+                name: Stamp(row.epoch, row.commit)
+                for name, row in found.items()
+                if row.log_id == self._writer.log_id and row.commit != _UNWRITTEN and not targets[name].is_new
+            }
+            for name, commit in self._writer.rewind(stamps).items():
+                found[name] = found[name]._replace(commit=_UNWRITTEN if commit is None else commit)
+            places = {name: self._claim(database, target, found.get(name)) for name, target in targets.items()}
         return targets, {name: place for name, place in places.items() if place.commit != _UNWRITTEN}
 
-    def _claim(self, database: TableDatabase, target: Target) -> Place:
-        mark, writer = database.mark, self._writer
+    def _lock(self, database: TableDatabase, target: Target) -> _Stored | None:
         # Writing the row waits for any transaction that has moved it, such as the last of a writer that was killed.
-        locking = f"UPDATE {self._places} SET epoch = epoch WHERE table_name = {mark}1"
+        locking = f"UPDATE {self._places} SET epoch = epoch WHERE table_name = {database.mark}1"
         rows = database.execute(f"{locking} RETURNING output, log_id, epoch, commit_number", target.name).fetchall()
-        stored = _Stored(*rows[0]) if rows and not target.is_new else None
+        return _Stored(*rows[0]) if rows else None
+
+    def _claim(self, database: TableDatabase, target: Target, row: _Stored | None) -> Place:
+        mark, writer = database.mark, self._writer
+        stored = None if target.is_new else row
         if stored:
             self._check(stored, target)
         commit, is_empty = stored.commit if stored else _UNWRITTEN, target.is_empty()
@@ -75,7 +86,7 @@ class SqlSink:
         database.execute(
             f"UPDATE {self._places} SET output = {output}, log_id = {log_id}, epoch = {epoch}, "
             f"commit_number = {number} WHERE table_name = {mark}1"
-            if rows
+            if row
             else f"INSERT INTO {self._places} VALUES ({mark}1, {output}, {log_id}, {epoch}, {number})",
             *values,
         )

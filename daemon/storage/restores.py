@@ -54,23 +54,26 @@ class Restores:
 
     def rewind(self, sink: str, stamps: Mapping[str, Stamp]) -> dict[str, int | None]:
         """A sink's `Writer.rewind`. What it saw is on disk before it may change anything. Any thread may call it."""
-        record = self._record
-        earlier = {name: each for name, each in stamps.items() if lineage_of(each.epoch) < self._lineage}
-        seen = {name: told for name, each in earlier.items() if record.ancestors and (told := self._lost(each))}
-        if not seen:
+        record, windows = self._record, {each.name for each in self._program.elements if each.is_window}
+        if not record.ancestors:
             return {}
-        self._note(sink, seen)
-        windows = {each.name for each in self._program.elements if each.is_window}
-        report = " ".join(f"{name} {told}." for name, told in seen.items())
-        if sink not in record.resend and any(name not in windows or not stamps[name].is_exact for name in seen):
-            raise Halted(
-                f"This data folder was restored at commit {record.commit}. {report} Going on may repeat records, and "
-                "cannot take back any. Restore a later backup, or stop the service, settle that with the readers, and "
-                f"run: postline restore --data {self._folder} --resend {sink}"
-            )
-        _logger.warning("Sink %s goes on from the restore at commit %d. %s", sink, record.commit, report)
+        earlier = {name: each for name, each in stamps.items() if lineage_of(each.epoch) < self._lineage}
+        if seen := {name: told for name, each in earlier.items() if (told := self._lost(each))}:
+            self._note(sink, seen)
+            report = f"This data folder was restored at commit {record.commit}."
+            report += "".join(f" {name} {told}." for name, told in seen.items())
+            if sink not in record.resend and not all(name in windows and stamps[name].can_clear for name in seen):
+                raise Halted(
+                    f"{report} That cannot be taken back, and going on may repeat it. Restore a later backup. Or settle "
+                    f"it with the readers, stop the service, and run: postline restore --data {self._folder} "
+                    f"--resend {sink}"
+                )
+            _logger.warning("Sink %s goes on. %s", sink, report)
+        # Even a window at a commit that is not lost, since a publication that failed midway leaves later rows.
         return {
-            name: None if name in windows else min(stamps[name].commit, self._shared(stamps[name])) for name in seen
+            name: None if name in windows else min(each.commit, self._shared(each))
+            for name, each in earlier.items()
+            if name in windows or name in seen
         }
 
     def _shared(self, stamp: Stamp) -> int:
