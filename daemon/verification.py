@@ -18,7 +18,7 @@ from postline.daemon.books import Books
 from postline.daemon.errors import UserError
 from postline.daemon.service import new_books
 from postline.daemon.storage import entries
-from postline.daemon.storage.checksums import RUN, SNAPSHOT, check_file
+from postline.daemon.storage.checksums import RUN, SNAPSHOT, check_file, check_runs_exist
 from postline.daemon.storage.files import Damaged, numbered
 from postline.daemon.storage.folder import DataFolder, Identity, read_identity
 from postline.daemon.storage.id_shelf import IdShelf
@@ -61,6 +61,7 @@ def verify(path: Path) -> Verified:
         store.base = next((file for commit, file in snapshots.items() if commit >= log.start - 1), None)
         if store.base is None:
             raise Damaged(path / "snapshots", f"the log begins at commit {log.start}, and no snapshot leads into it")
+        check_runs_exist(store.base, identity.log_id, path / "ids")
         verified.replayed_after = int(store.base.stem)
     folder = _Unchanged(identity.log_id, identity.epoch, cast(SegmentLog, log), store, path)
     comparison = _Comparison(log, store, snapshots, verified)

@@ -13,6 +13,7 @@ from postline.daemon.storage.frames import HEADING_BYTES
 from postline.daemon.storage.manifest import Manifest, check_listed, checksum_of, read_manifest, write_manifest
 from postline.daemon.storage.restores import EPOCHS_A_LINEAGE, RESTORES, Record, lineage_of, read_record, write_record
 from postline.daemon.storage.segments import SEGMENT, Segments
+from postline.daemon.storage.snapshots import Snapshots
 from postline.daemon.storage.transfer import HISTORY, Transfer, files_under, read_places
 
 _COMPARED_BYTES = 1 << 20
@@ -27,7 +28,7 @@ class Copied:
 def back_up_stopped(folder: Path, target: Path) -> Copied:
     identity = read_identity(folder)
     with locked(folder, f"A service is running on {folder}. Back it up with --url."):
-        log = Segments(folder / "log", identity.log_id, 0)
+        log = Segments(folder / "log", identity.log_id, Snapshots(folder / "snapshots", identity.log_id).last_commit)
         return back_up(folder, log, read_places(folder), target, lambda: False)
 
 

@@ -1,10 +1,11 @@
-"""Reads a segment, a snapshot or a run of ids to its end, for its checksums alone. A fault raises Damaged."""
+"""Reads a segment, a snapshot or a run of ids to its end, to check it. A fault raises Damaged."""
 
 from pathlib import Path
 
 from postline.daemon.storage.files import Damaged
 from postline.daemon.storage.frames import FrameReader
 from postline.daemon.storage.id_runs import StoredRun, merged
+from postline.daemon.storage.id_shelf import stored_spills
 from postline.daemon.storage.segments import SEGMENT
 
 SNAPSHOT, RUN = ".snapshot", ".ids"
@@ -23,3 +24,12 @@ def check_file(path: Path, log_id: str, kind: str) -> None:
                 is_whole = frame.is_last
         if not is_whole:
             raise Damaged(path, "it ends early")
+
+
+def check_runs_exist(snapshot: Path, log_id: str, folder: Path) -> None:
+    """That the folder has the runs of the ids which a sound snapshot leaves out."""
+    with FrameReader(snapshot, log_id) as reader:
+        spills = next(frame for frame in reader if frame.is_last).notes["spills"]
+    for stream, count in spills.items():
+        if stored_spills(folder, stream) < count:
+            raise Damaged(folder, f"it lacks a file of the ids of {stream}, which {snapshot.name} needs")

@@ -27,12 +27,25 @@ class _Interrupted(Exception):
     pass
 
 
+def _prefix_of(stream: str) -> str:
+    return hashlib.sha256(stream.lower().encode()).hexdigest()[:16]
+
+
+def stored_spills(folder: Path, stream: str) -> int:
+    """How many of a stream's spills, from its first on, the files' names account for."""
+    count = 0
+    for path in sorted(folder.glob(f"{_prefix_of(stream)}-*.ids")):
+        start, stop = map(int, path.stem.split("-")[1:])
+        count = max(count, stop) if start <= count else count
+    return count
+
+
 class IdShelf:
     """The engine's thread adds and recalls, one other writes, and a third merges."""
 
     def __init__(self, folder: Path, log_id: str, stream: str, last_commit: int) -> None:
         self._folder, self._log_id = folder, log_id
-        self._prefix = hashlib.sha256(stream.lower().encode()).hexdigest()[:16]
+        self._prefix = _prefix_of(stream)
         self._changing = threading.Lock()
         self.runs: tuple[Run, ...] = ()
         found = [run for path in folder.glob(f"{self._prefix}-*.ids") if (run := self._open(path))]

@@ -64,9 +64,9 @@ class Restores:
             report += "".join(f" {name} {told}." for name, told in seen.items())
             if sink not in record.resend and not all(name in windows and stamps[name].can_clear for name in seen):
                 raise Halted(
-                    f"{report} That cannot be taken back, and going on may repeat it. Restore a later backup. Or settle "
-                    f"it with the readers, stop the service, and run: postline restore --data {self._folder} "
-                    f"--resend {sink}"
+                    f"{report} That cannot be taken back, and going on may repeat it. Restore a later backup. Or "
+                    "settle it with the readers, stop the service, and run: "
+                    f"postline restore --data {self._folder} --resend {sink}"
                 )
             _logger.warning("Sink %s goes on. %s", sink, report)
         # Even a window at a commit that is not lost, since a publication that failed midway leaves later rows.

@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from postline.daemon.log_settings import LogSettings
-from postline.daemon.storage.checksums import RUN, SNAPSHOT, check_file
+from postline.daemon.storage.checksums import RUN, SNAPSHOT, check_file, check_runs_exist
 from postline.daemon.storage.files import Damaged, numbered
 from postline.daemon.storage.folder import DataFolder
 from postline.daemon.storage.segments import SEGMENT
@@ -62,6 +62,8 @@ class Retention:
             for path in needed - self._sound:
                 check_file(path, folder.log_id, path.suffix)
                 self._sound.add(path)
+            for _, path in snapshots:
+                check_runs_exist(path, folder.log_id, folder.path / "ids")
         except Damaged as damage:
             _logger.error("Retention is held up, because %s is damaged: %s.", damage.path, damage.how)
             return 0

@@ -80,6 +80,8 @@ class Transfer:
             with creating(numbered_path(folder, expected, START)):
                 pass
         segments = {first: path for first, path in numbered(log.folder, SEGMENT).items() if expected <= first <= commit}
+        for first in (first for first in segments if first > expected):
+            list(log.frames(first - 2, first - 1))  # Which fails if a segment is missing before this one.
         ends = {reader.path: frame.end for reader, frame in log.frames(max(commit, expected) - 1, commit)}
         if not (oldest := numbered_path(log.folder, expected, SEGMENT)).exists():
             raise Damaged(oldest, "it is missing")

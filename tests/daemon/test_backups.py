@@ -103,9 +103,11 @@ def test_verify_and_backup_name_damage_anywhere_in_any_file(data, tmp_path):
         with pytest.raises(UserError, match=f"{path} is damaged"):
             back_up_stopped(data, tmp_path / "backup")
         flip(path, size // 2)
-    segments(data)[0].unlink()
-    with pytest.raises(UserError, match=r"01\.log is damaged: it is missing"):
-        verify(data)
+    for index, message in [(3, r"no 0+4\.log follows it"), (0, r"01\.log is damaged: it is missing")]:
+        segments(data)[index].unlink()
+        for attempt in (lambda: verify(data), lambda: back_up_stopped(data, tmp_path / "backup")):
+            with pytest.raises(UserError, match=message):
+                attempt()
 
 
 @pytest.mark.parametrize(
@@ -247,6 +249,10 @@ def test_retention_spares_what_is_young_and_what_a_sink_or_recovery_needs(data, 
             flip(path, 60)
             assert first_after(TINY) == 1
             flip(path, 60)
+        run = min(data.glob("ids/*"))
+        run.rename(tmp_path / "aside")
+        assert first_after(TINY) == 1
+        (tmp_path / "aside").rename(run)
         rest = sum(path.stat().st_size for path in segments(data)[1:])
         assert first_after(LogSettings(retention_gib=rest / (1 << 30))) == 2
         assert first_after(LogSettings(retention_days=2), delivered=3, days=3) == 4
@@ -259,6 +265,9 @@ def test_retention_spares_what_is_young_and_what_a_sink_or_recovery_needs(data, 
     restore(tmp_path / "backup", tmp_path / "restored")
     found = verify(tmp_path / "restored")
     assert (found.first_commit, found.replayed_after, found.last_commit, found.snapshots) == (6, 5, 8, 1)
+    run.unlink()
+    with pytest.raises(UserError, match="lacks a file of the ids of moves"):
+        verify(data)
 
 
 @in_loop

@@ -52,7 +52,7 @@ url = "{mqtt}"
 outputs.items = {{ topic = "items" }}
 [adapters.hook]
 type = "webhook"
-outputs.journal = {{ url = "http://127.0.0.1:{web}/" }}
+outputs.journal = {{ url = "http://127.0.0.1:{web}/", records_max = 500 }}
 """
 WITH_STREAMS = {"bus", "feed", "db", "disk", "hook"}
 
@@ -140,7 +140,7 @@ def test_windows_lose_what_the_backup_lacks_and_streams_wait_for_the_operator(tm
         with Daemon(tmp_path) as daemon:
             settle()
             assert daemon.stop(signal.SIGTERM) == 0
-        assert items() == dict.fromkeys(["bus", "live", "db", "disk", "broker"], [1, 2, 7, 100])
+        assert items() == {name: [1, 2, 7, 100] for name in ("bus", "live", "db", "disk", "broker")}
         assert journals() == dict.fromkeys(WITH_STREAMS, sorted([1, 2, *lost, 100, 7]))
         numbers = [record["_sequence"] for *_, body in web.taken for record in body]
         assert numbers == sorted(set(numbers))
