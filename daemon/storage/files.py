@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from crc32c import crc32c
 
 from postline.daemon.errors import UserError
 
 T = TypeVar("T")
 FORMAT = 1
 _UNFINISHED = ".unfinished"
+_CHECKSUM = "checksum"  # A JSON file may do without it, so that one can be mended by hand.
 
 
 class Damaged(UserError):
@@ -66,6 +68,9 @@ def read_json(path: Path, shape: type[T]) -> T:
     content = path.read_bytes()
     try:
         check_format(path, msgspec.json.decode(content, type=_Versioned).format)
+        fields = msgspec.json.decode(content)
+        if _CHECKSUM in fields and fields.pop(_CHECKSUM) != _checksum(fields):
+            raise Damaged(path, "it fails its checksum")
         return msgspec.json.decode(content, type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Damaged(path, str(error)) from None
@@ -73,8 +78,13 @@ def read_json(path: Path, shape: type[T]) -> T:
 
 def write_json(path: Path, content: msgspec.Struct) -> None:
     """It has a field `format`."""
+    fields = msgspec.to_builtins(content, str_keys=True)
     with creating(path) as descriptor, open(descriptor, "wb", closefd=False) as file:
-        file.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+        file.write(msgspec.json.format(msgspec.json.encode(fields | {_CHECKSUM: _checksum(fields)})) + b"\n")
+
+
+def _checksum(fields: object) -> int:
+    return crc32c(msgspec.json.encode(fields))
 
 
 def numbered(folder: Path, suffix: str) -> dict[int, Path]:

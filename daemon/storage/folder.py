@@ -3,14 +3,22 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from postline.daemon.errors import UserError
-from postline.daemon.storage.files import FORMAT, Damaged, make_folder, read_json, remove_unfinished, write_json
+from postline.daemon.storage.files import (
+    FORMAT,
+    Damaged,
+    make_folder,
+    read_json,
+    remove_unfinished,
+    sync_folder,
+    write_json,
+)
 from postline.daemon.storage.id_shelf import IdShelf
 from postline.daemon.storage.log import SegmentLog, create_segment
 from postline.daemon.storage.manifest import MANIFEST
@@ -56,6 +64,10 @@ def open_folder(path: Path, program: Program) -> Iterator[DataFolder]:
         for folder in (path / "log", path / "snapshots", path / "ids", path / "places"):
             make_folder(folder)
             remove_unfinished(folder)
+            sync_folder(folder)  # An earlier start may have named a file and then failed to sync.
+        if identity.epoch == 0:
+            with suppress(PermissionError):  # Then this user did not make the folder.
+                sync_folder(path.resolve().parent)
         if identity.epoch == 0 and not any((path / "log").iterdir()):
             create_segment(path / "log", identity.log_id, 1)
         snapshots = Snapshots(path / "snapshots", identity.log_id)

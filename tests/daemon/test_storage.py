@@ -74,6 +74,22 @@ def test_a_start_writes_again_what_a_failed_sync_left_only_in_the_cache(tmp_path
     assert whole[ends[0] :] in b"".join(written) and segments(tmp_path)[-1].read_bytes() == whole
 
 
+def test_an_identity_with_one_digit_changed_is_named(tmp_path):
+    write(tmp_path)
+    (path := tmp_path / "identity.json").write_text(path.read_text().replace('"epoch": 1', '"epoch": 3'))
+    with pytest.raises(UserError, match=r"identity\.json is damaged: it fails its checksum"):
+        replayed(tmp_path)
+
+
+def test_a_start_syncs_the_names_that_an_earlier_one_may_have_left_unsynced(tmp_path, monkeypatch):
+    folders, synced = [tmp_path, *(tmp_path / "data" / name for name in ("", "log", "snapshots", "ids"))], set()
+    for folder in folders[1:]:
+        folder.mkdir()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    write(tmp_path / "data")
+    assert synced >= {folder.stat().st_ino for folder in folders}
+
+
 def test_commits_come_back_across_segments_and_starts(tmp_path, monkeypatch):
     monkeypatch.setattr(log, "SEGMENT_BYTES", 2000)
     write(tmp_path, *([commit(number)] for number in range(1, 8)))
