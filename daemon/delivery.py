@@ -9,6 +9,7 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -23,7 +24,8 @@ from postline.daemon.copying import read_windows
 from postline.daemon.histogram import Histogram
 from postline.daemon.outbox import Outbox
 from postline.daemon.register import as_text
-from postline.daemon.surroundings import Signal
+from postline.daemon.storage.unmet import UnmetSinks
+from postline.daemon.surroundings import Signal, run_on
 from postline.views.plan.program import Program
 from postline.views.plan.types import Column
 
@@ -51,6 +53,7 @@ class Delivery:
         writer: Writer,
         restored_commit: int,
         may_skip: bool,
+        unmet: UnmetSinks,
     ) -> None:
         """The engine watches this sink's windows under `name`, and has done since `restored_commit`."""
         self.name = name
@@ -63,7 +66,7 @@ class Delivery:
         rejects = [REJECTS.name] if isinstance(sink, TakesRejects) and sink.takes_rejects else []
         self._outputs = [*sink.outputs, *rejects]
         self._outbox = Outbox(self._outputs, loop, self._changed)
-        self._may_skip = may_skip
+        self._may_skip, self._unmet = may_skip, unmet
         self._streams = [output for output in sink.outputs if not program[output].is_window] + rejects
         self._windows = {
             window: (_no_rows(program[window].key_columns), _no_rows(program[window].columns))
@@ -145,7 +148,10 @@ class Delivery:
             self.connection.backoff.reset()
 
     async def _connect(self) -> None:
-        places = await self._sink.connect(replace(self._writer, commit=self._loop.durable))
+        shown_max = self._unmet.since.get(self.name, self._loop.durable)
+        places = await self._sink.connect(replace(self._writer, commit=shown_max))
+        if self.name in self._unmet.since:
+            await run_on(self._loop.executors.background, partial(self._unmet.note_met, self.name))
         self._places = dict.fromkeys(self._streams, 0) | {
             output: places[output].commit for output in self._outputs if output in places
         }

@@ -22,6 +22,7 @@ from postline.daemon.snapshotting import Snapshotter
 from postline.daemon.storage.folder import DataFolder
 from postline.daemon.storage.recovery import Recovery
 from postline.daemon.storage.restores import Restores
+from postline.daemon.storage.unmet import UnmetSinks
 from postline.daemon.subscriptions import Subscriptions, watches_of
 from postline.daemon.surroundings import Clock, Executors
 from postline.daemon.timekeeping import Timekeeper
@@ -68,6 +69,7 @@ class Service:
         self.timekeeper = Timekeeper(books.engine, self.loop, self.intake) if books.engine.has_clocks else None
         self.loop.timekeeper = self.timekeeper
         restores = Restores(folder.path, folder.epoch, self.program)
+        unmet = UnmetSinks(folder.path, (name for name in adapters if adapters[name].sink), recovery.commit)
         self.deliveries = [
             Delivery(
                 name,
@@ -77,6 +79,7 @@ class Service:
                 replace(self.writer, rewind=partial(restores.rewind, name)),
                 recovery.snapshot_commit,
                 name in log_settings.may_skip,
+                unmet,
             )
             for name, adapter in adapters.items()
             if adapter.sink is not None

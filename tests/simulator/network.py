@@ -111,6 +111,8 @@ class Store(_Remote):
         if self._random.random() < 2 * self._world.flakiness:
             self._world.tally["sinks set back"] += 1
             self.places, self._rows = deepcopy(self._random.choice((self._earlier, ({}, {}))))
+        furthest = max(self.places.values(), default=0)
+        self._auditor.require(furthest <= writer.commit, f"a sink at commit {furthest} is told of {writer.commit}")
         self._rows = {output: rows for output, rows in self._rows.items() if output in self.places}
         return {output: Place(commit) for output, commit in self.places.items()}
 
