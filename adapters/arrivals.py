@@ -30,7 +30,7 @@ class Messages:
 
 @dataclass(frozen=True)
 class Decoded:
-    """A row in `records` for each record, in the input's `record_schema`. Each REFUSED one has a row in `refusals`."""
+    """A row in `records` for each record, in the input's `record_schema`. `refusals` has the REFUSED ones, in order."""
 
     records: pa.RecordBatch
     refusals: pa.Table

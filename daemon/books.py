@@ -13,7 +13,7 @@ import pyarrow as pa
 from postline.adapters.arrivals import Arrival
 from postline.adapters.rejects import REJECTS
 from postline.daemon.interventions import Carried, Intervention
-from postline.daemon.register import EVIDENCE, Register, with_reasons
+from postline.daemon.register import EVIDENCE, Register, where, with_reasons
 from postline.daemon.spills import Spills
 from postline.views.engine import Engine
 from postline.views.events import ANSWERS, Events, Outcome, Posting, Time
@@ -37,7 +37,7 @@ class Entry:
 
     events: Events
     posting: Posting
-    refusals: pa.Table = field(default_factory=lambda: _NO_ANSWERS)  # The decoders' rejections, as ANSWERS.
+    refusals: pa.Table = field(default_factory=lambda: _NO_ANSWERS)  # The decoders' rejections: ANSWERS, by event.
     evidence: pa.Table = field(default_factory=lambda: _NO_EVIDENCE)  # Of the events that were filed.
     ignored_fields: Mapping[str, int] = field(default_factory=dict)
     rejects: pa.Table | None = None  # Those that it added to `Books.rejects`. A replay does not need them.
@@ -54,6 +54,8 @@ class Entry:
         """The engine's answers and the decoders' refusals. A retry has a NULL `row`; the rest are in event order."""
         if not self.refusals.num_rows:
             return self.posting.answers
+        if not self.posting.answers.num_rows:
+            return self.refusals
         return pa.concat_tables([self.posting.answers, self.refusals]).sort_by("event")
 
 
@@ -174,11 +176,12 @@ class Books:
             refusals = part.decoded.refusals
             if count := refusals.num_rows:
                 if arrival.order is None:
-                    places = pc.add(refusals["row"], before)
+                    events = pc.add(refusals["row"], first_event + before)
                 else:
                     places = pc.indices_nonzero(pc.equal(arrival.order, index)).take(refusals["row"]).cast(pa.int64())
+                    events = pc.add(places, first_event)
                 columns = {
-                    "event": pc.add(places, first_event),
+                    "event": events,
                     "input": pa.repeat(self._names.index(name), count),
                     "outcome": pa.repeat(int(Outcome.REJECTED), count),
                     "repeat": pa.repeat(False, count),
@@ -186,7 +189,7 @@ class Books:
                 }
                 tables.append(pa.table(columns, schema=ANSWERS))
             before += part.decoded.records.num_rows
-        return pa.concat_tables(tables)
+        return _by_event(tables)
 
     def _count(self, entry: Entry, answers: pa.Table) -> bool:
         """Add an entry to the counts, and say whether it holds anything but plain postings and duplicates."""
@@ -209,16 +212,23 @@ class Books:
         import pyarrow.compute as pc
 
         unposted = pc.greater_equal(answers["outcome"], int(Outcome.PARKED))
-        filed = answers.filter(pc.and_not(pc.and_(unposted, pc.is_valid(answers["row"])), answers["repeat"]))
-        tables = [_NO_EVIDENCE]
+        filed = where(answers, pc.and_not(unposted, answers["repeat"]))
+        if filed["row"].null_count:
+            filed = filed.filter(pc.is_valid(filed["row"]))
+        tables = []
         for name, part in arrival.parts.items():
-            own = filed.filter(pc.equal(filed["input"], self._names.index(name)))
+            own = filed if len(arrival.parts) == 1 else where(filed, pc.equal(filed["input"], self._names.index(name)))
             if own.num_rows:
                 rows = own["row"].combine_chunks()
                 times = pa.repeat(pa.scalar(now_us, TIMESTAMP.arrow), len(rows))
                 originals = part.originals(rows).cast(pa.large_binary())
                 tables.append(pa.table([own["event"], part.positions(rows), times, originals], schema=EVIDENCE))
-        return pa.concat_tables(tables).sort_by("event")
+        return _by_event(tables) if tables else _NO_EVIDENCE
+
+
+def _by_event(tables: Sequence[pa.Table]) -> pa.Table:
+    """Of tables that are each in that order."""
+    return tables[0] if len(tables) == 1 else pa.concat_tables(tables).sort_by("event")
 
 
 def _tally(answers: pa.Table) -> list[tuple[int, Outcome, bool, int]]:

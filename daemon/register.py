@@ -35,11 +35,20 @@ PARKED_COLUMNS = tuple(column for column in REJECT_COLUMNS if column.name != "co
 _REJECTS = pa.schema([("place", pa.int64()), *(each.arrow for each in REJECT_COLUMNS[:-2]), EVIDENCE.field("original")])
 _PARKED = EVIDENCE.insert(1, pa.field("input", pa.string()))
 _COUNTS = pa.schema([("input", pa.string()), ("what", pa.string()), ("count", pa.int64())])
+_CODE_NAMES = pa.array(map({int(code): code.name.lower() for code in Code}.get, range(max(Code) + 1)), pa.string())
 
 
 def code_names(codes: pa.ChunkedArray) -> pa.ChunkedArray:
-    names = {code.value: code.name.lower() for code in Code}
-    return pa.array([names.get(number) for number in range(max(Code) + 1)], pa.string()).take(codes)
+    return _CODE_NAMES.take(codes)
+
+
+def where(rows: pa.Table, mask: pa.ChunkedArray) -> pa.Table:
+    """Most masks here keep every row, and counting costs far less than filtering."""
+    return rows if _trues(mask) == rows.num_rows else rows.filter(mask)
+
+
+def _trues(mask: pa.ChunkedArray) -> int:
+    return sum(chunk.true_count for chunk in mask.chunks)
 
 
 def as_text(filed: pa.Table) -> pa.Table:
@@ -109,19 +118,20 @@ class Register:
         """Take note of a pass, and give its new rejects. `evidence` is that of the events which it filed first."""
         import pyarrow.compute as pc
 
-        answers = answers.filter(pc.not_equal(answers["outcome"], int(Outcome.DUPLICATE)))
+        answers = where(answers, pc.not_equal(answers["outcome"], int(Outcome.DUPLICATE)))
         answers = answers.set_column(1, "input", self._names.take(answers["input"]))
-        if pc.any(answers["repeat"]).as_py():
+        if _trues(answers["repeat"]):
             repeats, answers = answers.filter(answers["repeat"]), answers.filter(pc.invert(answers["repeat"]))
             self._count("parked_repeats", _having(repeats, Outcome.PARKED))
             self._count("rejected_repeats", _having(repeats, Outcome.REJECTED))
         has_retries = bool(answers["row"].null_count)
         first = answers.filter(pc.is_valid(answers["row"])) if has_retries else answers
         for name, own in by_input(first):
-            self._records[name].add(pa.table(records[name]).take(own["row"]).add_column(0, "_event", own["event"]))
+            taken = pa.Table.from_batches([records[name].take(own["row"].combine_chunks())])
+            self._records[name].add(taken.add_column(0, "_event", own["event"]))
         evidence = evidence.add_column(1, "input", first["input"])
         parks = pc.equal(first["outcome"], int(Outcome.PARKED))
-        if pc.any(parks).as_py():
+        if _trues(parks):
             self._parked.add(evidence.filter(parks))
             evidence = evidence.filter(pc.invert(parks))
         rejections = _having(answers, Outcome.REJECTED)
@@ -202,4 +212,4 @@ class Register:
 def _having(answers: pa.Table, outcome: Outcome) -> pa.Table:
     import pyarrow.compute as pc
 
-    return answers.filter(pc.equal(answers["outcome"], int(outcome)))
+    return where(answers, pc.equal(answers["outcome"], int(outcome)))
