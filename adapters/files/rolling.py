@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,6 +19,8 @@ from postline.adapters.formats.writers import WRITERS
 from postline.views.plan.program import Element
 
 _OPEN_FILES_MAX = 128
+_HELD_TABLES_MAX, _HELD_BYTES_MAX = 256, 1 << 20
+_DAY_SECONDS = 86_400
 _NO_DATE = "__HIVE_DEFAULT_PARTITION__"  # What readers of partitioned folders take for NULL.
 _UNMERGED_CHANGES_MAX, _UNMERGED_ROWS_MIN = 4096, 1 << 16
 
@@ -79,10 +83,28 @@ class StreamFiles(Rolling):
         self._key = "file_date" if any(each.name.lower() == "date" for each in element.visible_columns) else "date"
         self._open: dict[str, _File] = {}
         self._names: dict[Path, str] = {}
+        self._held: list[tuple[int, pa.Table]] = []  # With the day on which each came, counted from 1970.
+        self._held_bytes, self._held_bytes_max = 0, min(_HELD_BYTES_MAX, settings.roll_bytes // 8)
 
-    def add(self, records: pa.Table) -> None:
+    def hold(self, records: pa.Table) -> bool:
+        """It does not block. Says whether it is time to `write`: nothing shows before a roll, so a few rows wait."""
         self.is_at_commit = False
-        for day, rows in self._by_date(records) if records.num_rows else ():
+        if records.num_rows:
+            self._held.append((int(time.time() // _DAY_SECONDS), records))
+            self._held_bytes += records.get_total_buffer_size()
+        return len(self._held) >= _HELD_TABLES_MAX or self._held_bytes >= self._held_bytes_max
+
+    @property
+    def can_roll(self) -> bool:
+        return super().can_roll or (self.is_at_commit and bool(self._held))
+
+    def write(self) -> None:
+        held, self._held, self._held_bytes = self._held, [], 0
+        for today, group in groupby(held, itemgetter(0)):
+            self._write(pa.concat_tables(records for _, records in group).combine_chunks(), today)
+
+    def _write(self, records: pa.Table, today: int) -> None:
+        for day, rows in self._by_date(records, today):
             if day not in self._open:
                 if len(self._open) >= _OPEN_FILES_MAX:
                     self._open.pop(next(iter(self._open))).finish()
@@ -101,14 +123,15 @@ class StreamFiles(Rolling):
         super().abandon()
 
     def _finish(self) -> dict[Path, str]:
+        self.write()
         while self._open:
             self._open.popitem()[1].finish()
         names, self._names = self._names, {}
         return names
 
-    def _by_date(self, records: pa.Table) -> Iterator[tuple[str, pa.Table]]:
+    def _by_date(self, records: pa.Table, today: int) -> Iterator[tuple[str, pa.Table]]:
         if self._column is None:
-            yield datetime.now(UTC).date().isoformat(), records
+            yield datetime.fromtimestamp(today * _DAY_SECONDS, UTC).date().isoformat(), records
             return
         import pyarrow.compute as pc
 

@@ -44,7 +44,8 @@ class FileSink:
         return {name: Place(files.commit) for name, files in self._streams.items()}
 
     async def send(self, stream: str, records: pa.Table) -> None:
-        await self._run(partial(self._streams[stream].add, records))
+        if (files := self._streams[stream]).hold(records):
+            await self._run(files.write)
 
     async def publish(self, places: Mapping[str, int], changes: Sequence[WindowChange]) -> None:
         if changes:

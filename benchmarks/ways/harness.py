@@ -116,9 +116,9 @@ class Trial:
         return (self.folder / "plain.log").open("ab", buffering=0)
 
     def finish(self):
-        """Events a second, in the median batch."""
+        """Events a second. It is a mean, so that work which is done once in many batches counts."""
         self._journal.close()
-        return self.size / statistics.median(self._times[1:])
+        return self.size / statistics.fmean(self._times[1:])
 
 
 Contender = Callable[[Trial], Awaitable[None]]
