@@ -10,6 +10,8 @@ import pyarrow as pa
 from postline.adapters.arrivals import Arrival
 from postline.adapters.secrets import concealed
 
+BATCH_LOG = "batch-"  # How `Writer.log_id` starts, if the writer is a batch and not a service.
+
 
 class _Reported(Exception):
     """Its words reach the terminal, the log and the status."""

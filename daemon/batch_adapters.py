@@ -14,7 +14,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from postline.adapters.arrivals import Arrival
-from postline.adapters.contract import Halted, Place, Sink, Source, Unavailable, WindowChange, Writer
+from postline.adapters.contract import BATCH_LOG, Halted, Place, Sink, Source, Unavailable, WindowChange, Writer
 from postline.adapters.files.names import file_name
 from postline.adapters.formats.encode import json_lines
 from postline.daemon.batch_report import SinkReport
@@ -72,7 +72,7 @@ def _writer(program: Program, adapter: str, results: Mapping[str, pa.Table], fol
         digest.update(f"{output} {rows.num_rows}\n".encode())
         for lines in json_lines(program[output].visible_columns, rows):
             digest.update(lines)
-    log_id = f"batch-{digest.hexdigest()[:26]}"
+    log_id = f"{BATCH_LOG}{digest.hexdigest()[:26]}"
     streams = [rows.num_rows for output, rows in results.items() if not program[output].is_window]
     # A sink whose other end remembers nothing keeps its place in a folder, so only such folders show who wrote to it.
     if any(path.stem == file_name(adapter) for path in folder.glob("data/places/*")):

@@ -61,17 +61,19 @@ class BatchSettings:
         found = []
         for name in names:
             table = self._table("--from", name, "inputs")
-            if table.get("type") == "mqtt":
-                cure = "Have `postline run` read it, or save its messages to a file."
-                raise UserError(f"--from {name}: MQTT holds messages only for the session of a service. {cure}")
             inputs = {
                 key: each
                 for key, each in table["inputs"].items()
                 if not (element := self._program.find(key))
                 or (element.is_window == of_windows and element.name not in but)
             }
-            if inputs and (source := self._built(name, table | {"inputs": inputs}).source):
-                found.append((name, source))
+            tables = [table]
+            if of_windows and table.get("type") == "mqtt" and "client_id" in table:
+                # A broker gives retained messages only to a new session, and those that wait only to the named one.
+                tables.insert(0, {key: value for key, value in table.items() if key != "client_id"})
+            for each in tables if inputs else ():
+                if source := self._built(name, each | {"inputs": inputs}).source:
+                    found.append((name, source))
         return found
 
     def sinks(self, names: Sequence[str], only: Collection[str] | None) -> list[tuple[str, Sink]]:

@@ -107,6 +107,7 @@ class Reader:
                     for chunk in read_parquet(self.element, self._converter, file, notes, settings.columns)
                 )
         else:
+            notes += getattr(self.decoder(format), "notes", ())
             yield from self._records(path, stream, format)
 
     def csv(self, notes: list[str]) -> "CsvReader":

@@ -6,7 +6,7 @@ Publishing starts afresh only into a topic that shows no sign of having been pub
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from postline.adapters.contract import Halted, Stamp, Unavailable, Writer
+from postline.adapters.contract import BATCH_LOG, Halted, Stamp, Unavailable, Writer
 from postline.adapters.kafka import markers
 from postline.adapters.kafka.batches import committed, split
 from postline.adapters.kafka.markers import Marker
@@ -89,6 +89,8 @@ async def _claim(cluster: Cluster, survey: _Survey, output: Output, writer: Writ
                 f" holds of {view}. Restore the marker. Or: {_CURE}"
             )
     elif (marker.log, marker.view.lower()) != (writer.log_id, view.lower()):
+        if writer.log_id.startswith(BATCH_LOG) and not marker.log.startswith(BATCH_LOG):
+            raise Halted(f"{topic} belongs to the service with log {marker.log}. Publish the batch to another topic.")
         if await _holds_records(cluster, survey, partitions):
             raise Halted(f"{topic} holds {marker.view} of log {marker.log}, not {view} of log {writer.log_id}. {_CURE}")
     elif offsets < marker.offsets:

@@ -240,6 +240,12 @@ def test_another_log_may_take_over_a_topic_that_holds_nothing(rig):
     assert rig.places(log_id="other") == {}
 
 
+def test_a_batch_may_not_take_over_a_services_topic_even_if_it_holds_nothing(rig):
+    rig.connected()
+    with pytest.raises(Halted, match="belongs to the service"):
+        rig.places(log_id="batch-1")
+
+
 def test_without_its_marker_a_topic_is_not_published_twice_even_once_its_records_expire(rig):
     rig.publish(rig.connected(), 7, rows([1]))
     rig.client.delete(MARKER_TOPIC)

@@ -1,13 +1,16 @@
 """`postline batch` with the adapters of postline.toml."""
 
 import json
+import signal
 from pathlib import Path
 
 import pytest
 
 from postline.daemon import batch_adapters
 from postline.daemon.cli import main
-from tests.kafka_client import KafkaClient, unique
+from tests.daemon.process import Daemon
+from tests.kafka_client import KafkaClient, eventually, unique
+from tests.servers import MosquittoServer
 
 VIEWS = """
 CREATE STREAM sales (id BIGINT, item TEXT NOT NULL);
@@ -94,6 +97,29 @@ def test_kafka_is_read_to_its_end_with_no_offset_stored_and_published_to_once(ka
     assert f"{lines} holds lines of log batch-" in capsys.readouterr().err
     assert [json.loads(each.value()) for each in client.read(lines)] == [{"id": 1, "item": "tea", "price": "10.00"}]
     assert not client.committed(group)
+
+
+def test_mqtt_gives_its_retained_rows_and_all_that_waits_and_keeps_them_for_the_service(tmp_path):
+    Path("views.sql").write_text(VIEWS.replace("id BIGINT", "id BIGINT PRIMARY KEY"))
+    command = ["batch", ".", "--from", "field", "--out", "out"]
+    with MosquittoServer(tmp_path / "broker") as broker, broker.client() as client:
+        client.publish("prices/tea", '{"item": "tea", "price": 10}', retain=True)
+        Path("postline.toml").write_text(f"""
+            [adapters.field]
+            type = "mqtt"
+            url = "{broker.url}"
+            client_id = "shop"
+            inputs = {{ sales = {{ topic = "sales" }}, prices = {{ topic = "prices/+" }} }}
+        """)
+        with Daemon(tmp_path) as daemon:
+            eventually(lambda: daemon.rows("/v1/views/prices"))
+            assert daemon.stop(signal.SIGTERM) == 0
+        client.publish("prices/jam", '{"item": "jam", "price": 9.5}')
+        client.publish("sales", '{"id": 1, "item": "tea"}', '{"id": 2, "item": "jam"}')
+        assert main(command) == 0
+        assert Path("out/takings.csv").read_text() == "item,amount\njam,9.50\ntea,10.00\n"
+        with Daemon(tmp_path) as daemon:
+            eventually(lambda: sorted(row["amount"] for row in daemon.rows("/v1/views/takings")) == ["10.00", "9.50"])
 
 
 @pytest.mark.parametrize(

@@ -33,5 +33,6 @@ def test_carddemo_gives_its_known_total(tmp_path, file, encoding):
         "batch", tmp_path, f"daily={DATA / 'carddemo' / file}", "--out", tmp_path / "out", "--format", "jsonl"
     )
     assert run.returncode == 0, run.stdout + run.stderr
+    assert "items ignored: DALYTRAN-TYPE-CD" in run.stdout
     control = json.loads((tmp_path / "out/control.jsonl").read_text())
     assert control == {"records": 300, "total": "104801.54", "negative": 50}
