@@ -1,4 +1,4 @@
-"""`POST /v1/admin/{rejects,parked}/{retry,drop}`. Each page of the events that are chosen is one commit."""
+"""`POST /v1/admin/{rejects,parked}/{retry,drop}`. The chosen events go in several commits if they are many."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -22,6 +22,7 @@ from postline.views.events import Code, Outcome
 
 LISTED_MAX = 1_000
 CHOICE_BYTES_MAX = 16 << 20
+_COMMIT_EVENTS_MAX = 1024  # A retry may have to fetch each id from disk, and posting waits meanwhile.
 _CORRECTED_BYTES_MAX = 16 << 20  # That a correction adds to one commit.
 
 
@@ -108,7 +109,7 @@ async def intervene(kind: Kind, is_retry: bool, service: Service, request: web.R
 
 
 def _cut(page: pa.Table, added_bytes: int) -> Iterator[pa.Table]:
-    step = _CORRECTED_BYTES_MAX // (added_bytes + 1) + 1
+    step = min(_COMMIT_EVENTS_MAX, _CORRECTED_BYTES_MAX // (added_bytes + 1) + 1)
     return (page.slice(start, step) for start in range(0, page.num_rows, step))
 
 
