@@ -16,13 +16,13 @@ import msgpack
 import pyarrow as pa
 
 from postline.adapters import formats
+from postline.adapters.contract import SettingsError
 from postline.adapters.files.reading import InputFile
 from postline.adapters.files.settings import Input
 from postline.adapters.formats.blocks import FileError
 from postline.adapters.formats.payloads import joined
 from postline.adapters.kafka import batches, compression, framing, unframing
 from postline.adapters.kafka.wire import Partition
-from postline.adapters.contract import SettingsError
 from postline.adapters.redis.entries_in import take_apart
 from postline.daemon.configuration import load, load_program
 from postline.daemon.errors import UserError
@@ -37,7 +37,9 @@ from tests.fuzz_inputs.mangling import mangled_bytes, mangled_words
 
 ROOT = Path(__file__).parents[2]
 COLUMNS = "id BIGINT PRIMARY KEY, name TEXT, amount DECIMAL(12, 2), day DATE, moment TIMESTAMP, rate DOUBLE, ok BOOLEAN"
-FLAT = dict(id=17, name='é "a",\n😀', amount="-12.50", day="2026-03-01", moment="2026-03-01T09:30:00Z", rate=0.5, ok=True)
+FLAT = dict(
+    id=17, name='é "a",\n😀', amount="-12.50", day="2026-03-01", moment="2026-03-01T09:30:00Z", rate=0.5, ok=True
+)
 RECORD = FLAT | {"legs": [{"account": "A", "units": 1}, {"account": "B", "units": -1}], "other": {"a": [1, None]}}
 COPYBOOK = """\
        01  RECORD-A.
@@ -247,8 +249,16 @@ def sql(folder):
 
 
 def settings(folder):
-    (folder / "views.sql").write_bytes((ROOT / "examples/bank/views.sql").read_bytes())
-    samples, program = [block for block in _blocks("toml") if b"type = " in block], load_program(folder)
+    """The manual's examples, for the bank and whatever else they name."""
+    samples = [re.sub(rb'(?<=[":])/(\w+/)*(?=\w)', b"", block) for block in _blocks("toml") if b"type = " in block]
+    (folder / "pager").write_text("a secret")  # Their paths now lead into this folder.
+    text = (ROOT / "examples/bank/views.sql").read_text()
+    for side, name in sorted(set(re.findall(r"(in|out)puts\.(\w+)", b"".join(samples).decode()))):
+        if not re.search(rf"(STREAM|WINDOW|VIEW) {name}\b", text):
+            own = f"STREAM {name} ({COLUMNS})" if side == "in" else f"VIEW {name} AS SELECT * FROM balances"
+            text += f"CREATE {own};"
+    program = compile_program({"views.sql": text})
+    (folder / "views.sql").write_text(text)
     environment = dict.fromkeys(re.findall(r"\$\{(\w+)\}", b"".join(samples).decode()), "something")
 
     def feed(data):
