@@ -16,6 +16,7 @@ from postline.views.plan.types import Kind, Type
 _ROWS_PER_PIECE = 2048
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "threads": 1,
+    "async_threads": 0,
     "temp_directory": "",
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,

@@ -62,7 +62,7 @@ class Lines(msgspec.Struct, tag=True):
 
 class Answered(msgspec.Struct, tag=True):
     types: dict[str, str]
-    is_bloated: bool  # The worker has held so much memory that it should not be kept.
+    is_bloated: bool  # The worker holds so much memory that it should not be kept.
 
 
 class Failed(msgspec.Struct, tag=True):

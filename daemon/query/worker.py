@@ -2,7 +2,6 @@
 
 import os
 import resource
-import sys
 from collections.abc import Iterable
 from functools import partial
 from io import BufferedIOBase
@@ -67,8 +66,7 @@ class Conversation:
             for lines in database.lines():
                 question.limits.check_result(size := size + len(lines))
                 self._send(Lines(lines))
-        peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << (0 if sys.platform == "darwin" else 10)
-        self._send(Answered(database.types, peak_bytes > _KEPT_BYTES_MAX))
+        self._send(Answered(database.types, _resident_bytes() > _KEPT_BYTES_MAX))
 
     def _tell(self, stream: str, segment: int, extent: Extent) -> None:
         self._send(Learned(stream, segment, extent))
@@ -80,3 +78,11 @@ class Conversation:
     def _receive(self) -> Message | None:
         length = self._daemon.read(LENGTH.size)
         return unpack(self._daemon.read(*LENGTH.unpack(length))) if length else None
+
+
+def _resident_bytes() -> int:
+    """Or 0, where that is not known. The peak that getrusage gives is inherited from the daemon."""
+    try:
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    except OSError:
+        return 0

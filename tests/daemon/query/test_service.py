@@ -36,6 +36,10 @@ def entry(number, day, amount, account="cash"):
     return {"id": number, "day": day, "account": account, "amount": amount}
 
 
+async def first_commit(_):
+    return 0, {}
+
+
 def until(condition):
     deadline = time.monotonic() + 120
     while not (found := condition()):
@@ -73,6 +77,17 @@ async def test_the_balance_on_31_march_as_we_knew_it_on_2_april(tmp_path):
 
 
 @in_loop
+async def test_a_large_daemon_keeps_its_worker_too(tmp_path):
+    standpoint, queries = Standpoint(PROGRAM, first_commit, tmp_path, "", None), Queries(Limits())
+    ballast, workers = b"x" * (300 << 20), []
+    for _ in range(2):
+        assert (await queries.answer("SELECT 1 AS n", standpoint)).pieces == [b'{"n":1}\n']
+        workers.append(max(psutil.Process().children(), key=psutil.Process.create_time))
+    del ballast
+    assert workers[0] == workers[1]
+
+
+@in_loop
 async def test_queries_take_turns_and_end_at_the_limit_of_time(tmp_path):
     begun = []
 
@@ -87,9 +102,6 @@ async def test_queries_take_turns_and_end_at_the_limit_of_time(tmp_path):
     for task in waiting:
         task.cancel()
     await asyncio.wait(waiting)
-
-    async def first_commit(_):
-        return 0, {}
 
     others = psutil.Process().children()
     queries.limits = Limits(seconds=1)
