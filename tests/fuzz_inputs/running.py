@@ -1,4 +1,4 @@
-"""Each target runs in a process of its own, so that a crash or a hang is reported with its seed, like any other fault."""
+"""Each target runs in a process of its own, so that even a crash or a hang is reported with its seed."""
 
 import faulthandler
 import multiprocessing

@@ -26,6 +26,7 @@ from postline.adapters.kafka.wire import Partition
 from postline.adapters.redis.entries_in import take_apart
 from postline.daemon.configuration import load, load_program
 from postline.daemon.errors import UserError
+from postline.daemon.query.plain_syntax import NotPlain, parse
 from postline.daemon.storage.files import Damaged
 from postline.daemon.storage.frames import FrameReader, FrameWriter, write_heading
 from postline.daemon.testing.driver import Driver
@@ -37,9 +38,8 @@ from tests.fuzz_inputs.mangling import mangled_bytes, mangled_words
 
 ROOT = Path(__file__).parents[2]
 COLUMNS = "id BIGINT PRIMARY KEY, name TEXT, amount DECIMAL(12, 2), day DATE, moment TIMESTAMP, rate DOUBLE, ok BOOLEAN"
-FLAT = dict(
-    id=17, name='é "a",\n😀', amount="-12.50", day="2026-03-01", moment="2026-03-01T09:30:00Z", rate=0.5, ok=True
-)
+FLAT = {"id": 17, "name": 'é "a",\n😀', "amount": "-12.50", "day": "2026-03-01", "moment": "2026-03-01T09:30:00Z"}
+FLAT |= {"rate": 0.5, "ok": True}
 RECORD = FLAT | {"legs": [{"account": "A", "units": 1}, {"account": "B", "units": -1}], "other": {"a": [1, None]}}
 COPYBOOK = """\
        01  RECORD-A.
@@ -139,6 +139,13 @@ def avro_files(folder):
     return _file(folder / "s.avro", [file.getvalue()])
 
 
+def protobuf_messages(folder):
+    fields = "int64 id = 1; string name = 2; string amount = 3; double rate = 4; repeated S other = 5;"
+    (folder / "s.proto").write_text(f'syntax = "proto3"; message S {{ {fields} }}')
+    sample = b"\x08\x11\x12\x02ab\x1a\x041.50\x21" + bytes(8) + b"\x2a\x02\x08\x01"
+    return _messages([sample], format="protobuf", schema=folder / "s.proto")
+
+
 def arrow_messages(_):
     rows = pa.Table.from_pylist([RECORD] * 3)
     with pa.ipc.new_stream(file := io.BytesIO(), rows.schema) as writer:
@@ -233,6 +240,11 @@ def scenarios(folder):
     return Target([acts + (program / "transfers.scenario").read_bytes()], feed, (ScenarioFailed,), mangled_words)
 
 
+def plain_queries(_):
+    sample = b"SELECT b.x AS \"y\" FROM w b WHERE k = 'a''b' AND n IN (1, -2.5) AND d >= DATE '2026-03-01' LIMIT 5;"
+    return Target([sample], lambda data: parse(data.decode(errors="replace")), (NotPlain,), mangled_words)
+
+
 def _blocks(language):
     pages = (page.read_text() for page in sorted(ROOT.glob("docs/*.md")))
     return [block.encode() for page in pages for block in re.findall(rf"^```{language}\n(.+?)^```", page, re.M | re.S)]
@@ -276,9 +288,9 @@ def settings(folder):
 TARGETS = {
     make.__name__: make
     for make in (
-        *(json_messages, msgpack_messages, debezium_messages, avro_messages, arrow_messages),
+        *(json_messages, msgpack_messages, debezium_messages, avro_messages, protobuf_messages, arrow_messages),
         *(avro_files, csv_files, mainframe_files, copybooks, kafka_records, kafka_batches, redis_entries),
-        *(log_frames, scenarios, sql, settings),
+        *(log_frames, scenarios, plain_queries, sql, settings),
     )
 }
 
@@ -291,6 +303,6 @@ def is_taken(target, data):
     try:
         target.feed(data)
     except target.refusals as refusal:
-        assert str(refusal)
+        assert str(refusal) or isinstance(refusal, NotPlain)  # That one only hands a query on to DuckDB.
         return False
     return True
