@@ -172,7 +172,7 @@ class Register:
         return int(self._parked.now.find(pa.array([event], pa.int64()))["time"][0].value)
 
     def copy_state(self) -> dict[str, Copy]:
-        counts = [(name, what, count) for name, each in self.counts.items() for what, count in each.items()]
+        counts = sorted((name, what, count) for name, each in self.counts.items() for what, count in each.items())
         tables = {
             "counts": pa.Table.from_pylist([dict(zip(_COUNTS.names, each, strict=True)) for each in counts], _COUNTS),
             "places": pa.table({"next": [self._next_place]}),

@@ -49,3 +49,5 @@ def test_listing_retrying_and_dropping(tmp_path, capsys):
         )
         assert command("parked", "--drop", "--all") == (0, ["2,499 dropped, 0 skipped"])
         assert "Intake is stopped" in daemon.log.read_text()
+        assert command("snapshot")[0] == 0
+    assert main(["verify", "--data", str(tmp_path / "data")]) == 0
