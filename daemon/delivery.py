@@ -6,11 +6,10 @@ A publication shows all of these at one commit. Only a long catch-up publishes s
 """
 
 import logging
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -21,9 +20,9 @@ from postline.daemon.commit_loop import CommitLoop, Durable
 from postline.daemon.commits import size_of
 from postline.daemon.connection import Connection, State
 from postline.daemon.copying import read_windows
-from postline.daemon.histogram import Histogram
 from postline.daemon.outbox import Outbox
 from postline.daemon.register import as_text
+from postline.daemon.sink_lag import SinkLag
 from postline.daemon.storage.unmet import UnmetSinks
 from postline.daemon.surroundings import Signal, run_on
 from postline.views.plan.program import Program
@@ -34,13 +33,6 @@ PROBE_SECONDS = 1.0
 DELETED_BYTES_MAX = 64 << 20
 CATCH_UP_BYTES = 16 << 20  # Of records, before a catch-up publishes them.
 _logger = logging.getLogger(__name__)
-
-
-class _Timing(NamedTuple):
-    commit: int
-    durable_at: float
-    sent_at: float
-    events: int
 
 
 class Delivery:
@@ -61,7 +53,8 @@ class Delivery:
         self.connection = Connection(f"Sink {name}", self._changed)
         self.delivered: int | None = None  # The commit that all outputs show, once known.
         self.publications = 0
-        self.latency = Histogram()
+        self._lag = SinkLag(loop)
+        self.latency = self._lag.latency
         self._sink, self._loop, self._writer = sink, loop, writer
         rejects = [REJECTS.name] if isinstance(sink, TakesRejects) and sink.takes_rejects else []
         self._outputs = [*sink.outputs, *rejects]
@@ -75,7 +68,6 @@ class Delivery:
         }
         self._keyless = [window for window in self._windows if not program[window].key]
         self._watched_since = dict.fromkeys(self._windows, restored_commit)
-        self._behind_since: float | None = loop.clock.wall()
         self._backlog = False
         self._place_min = 0
         # The rest is set anew with each connection.
@@ -86,13 +78,11 @@ class Delivery:
         self._deleted: dict[str, list[pa.Table]] = defaultdict(list)
         self._deleted_bytes = 0
         self._sent_bytes = 0  # Since the last publication.
-        self._undelivered: deque[_Timing] = deque()
         self._published_at = 0.0
 
     @property
     def lag_seconds(self) -> float:
-        """How long the oldest commit that the sink does not show has been durable."""
-        return 0.0 if self._behind_since is None else max(0.0, self._loop.clock.wall() - self._behind_since)
+        return self._lag.seconds
 
     @property
     def is_stalled(self) -> bool:
@@ -111,12 +101,9 @@ class Delivery:
         return min([self._outbox.taken, *self._places.values(), *stored])
 
     def offer(self, durable: Durable) -> None:
-        now = self._loop.clock.wall()
         self._outbox.offer(durable)
         self._backlog = durable.backlog
-        self._behind_since = self._behind_since or now
-        if self.connection.state is State.UP and not self._outbox.is_stalled:
-            self._undelivered.append(_Timing(durable.commit.number, now, durable.sent_at, durable.events))
+        self._lag.offer(durable, is_timed=self.connection.state is State.UP and not self._outbox.is_stalled)
         self._changed.notify()
 
     async def keep_up(self) -> None:
@@ -181,7 +168,7 @@ class Delivery:
         self._outbox.close()
         self._deleted.clear()
         self._empty_keyless.clear()
-        self._undelivered.clear()
+        self._lag.forget_timings()
         self._deleted_bytes = self._sent_bytes = 0
         self._changed.notify()
         await self._sink.close()
@@ -279,15 +266,8 @@ class Delivery:
             self._note_delivered(self._outbox.taken)
 
     def _note_delivered(self, commit: int) -> None:
-        now = self._loop.clock.wall()
         self.delivered = commit
-        while self._undelivered and self._undelivered[0].commit <= commit:
-            shown = self._undelivered.popleft()
-            self.latency.observe(now - shown.sent_at, shown.events)
-        if commit == self._loop.durable:
-            self._behind_since = None
-        elif self._undelivered and self._undelivered[0].commit == commit + 1:
-            self._behind_since = self._undelivered[0].durable_at
+        self._lag.note_delivered(commit)
         self._changed.notify()
 
 

@@ -57,7 +57,7 @@ def test_records_show_at_a_roll_in_their_dates_folders(tmp_path, monkeypatch, op
         assert await sink.connect(WRITER) == {"s": Place(0)}
         await publish(sink, 1, 31, 30, 31)
         await publish(sink, 2, 30, 29, None)
-        assert shown(tmp_path) == first
+        assert (shown(tmp_path), sink.stored_commit) == (first, 1)
         await sink.send("s", table(PROGRAM["s"].columns, [{"n": 3}]))
         assert await sink.connect(WRITER) == {"s": Place(1)}
         await publish(sink, 2, 29)

@@ -115,6 +115,7 @@ def test_windows_lose_what_the_backup_lacks_and_streams_wait_for_the_operator(tm
         with Daemon(tmp_path) as daemon:
             post(1, 2)
             settle()
+            log_mark = json.loads((data / "identity.json").read_text())["log_id"][:8]
             assert "is a backup of commit 2" in command("backup", backup, "--url", daemon.url)
             post(*lost)
             daemon.post("items", {"id": 1, "_op": "delete"})
@@ -133,6 +134,8 @@ def test_windows_lose_what_the_backup_lacks_and_streams_wait_for_the_operator(tm
             assert (items()["live"], items()["broker"]) == ([1, 2], [1, 2])
             post(100)  # As from a source that is read again. The log then grows past the sinks' places.
             post(7)
+            status, body = daemon.request(f"/v1/changes/journal?_after=4-{log_mark}")
+            assert (status, b"from before a restore" in body) == (409, True)
         assert set(map(tuple, journals().values())) == {(1, 2, *lost)}
 
         report = command("restore", "--data", data, *(f"--resend={name}" for name in WITH_STREAMS))

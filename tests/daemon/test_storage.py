@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from postline.daemon.books import Entry
 from postline.daemon.commits import Commit
@@ -252,6 +254,20 @@ def test_a_range_is_found_without_reading_up_to_it(tmp_path, monkeypatch):
             assert found == [(number, 1 + number % 7 * (number < 30)) for number in (after + 1, after + 2)]
         flip(segments(tmp_path)[0], frames.HEADING_BYTES)
         assert [each.commit for each in data.log.outbound(20, ["journal"], 22)] == [21, 22]
+
+
+@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.lists(st.integers(1, 4), min_size=1, max_size=4), min_size=1, max_size=3), st.integers(50, 5000))
+def test_any_commit_is_found_wherever_stretches_and_starts_fall(tmp_path_factory, monkeypatch, starts, stretch):
+    monkeypatch.setattr(frames, "STRETCH_BYTES", stretch)
+    monkeypatch.setattr(frames, "_SEARCH_BYTES", 97)
+    folder, sizes = tmp_path_factory.mktemp("log"), []
+    for start in starts:
+        write(folder, [commit(number, entries) for number, entries in enumerate(start, len(sizes) + 1)])
+        sizes += start
+    with open_folder(folder, PROGRAM) as data:
+        for after in range(len(sizes)):
+            assert [len(each.tables) for each in data.log.outbound(after, ["journal"])] == sizes[after:]
 
 
 def test_threads_read_whole_commits_while_the_log_is_written(tmp_path, monkeypatch):

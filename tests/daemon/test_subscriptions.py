@@ -193,6 +193,15 @@ def test_a_place_that_is_not_in_this_log_gets_a_snapshot_and_the_reason(client, 
     assert (change.is_snapshot, reason in change.reason, change.rows) == (True, True, client.read("items"))
 
 
+def test_a_place_that_retention_has_removed_is_named(client, monkeypatch):
+    commit = client.post("items", [{"k": 7}]).commit
+    monkeypatch.setattr(SegmentLog, "first_commit", property(lambda _: commit + 1), raising=False)
+    with pytest.raises(Refused, match=f"Commit {commit} has been removed by log retention.* after commit {commit}"):
+        next(client.subscribe("edits", after=commit - 1))
+    with closing(client.subscribe("items", after=commit - 1)) as followed:
+        assert "log retention" in next(followed).reason
+
+
 def test_a_log_that_cannot_be_read_ends_a_stream_and_gives_a_window_a_snapshot(client, monkeypatch):
     def unreadable(*_):
         raise OSError("the disk is gone")
