@@ -11,7 +11,7 @@ from typing import Protocol
 import pyarrow as pa
 
 from postline.adapters.arrivals import Decoded, Messages, Part
-from postline.adapters.formats.encode import JsonEncoder, Rows
+from postline.adapters.formats.encode import JsonEncoder, MsgpackEncoder, Rows
 from postline.adapters.formats.fields import RECORD_BYTES_MAX
 from postline.adapters.formats.json_records import JsonDecoder
 from postline.adapters.formats.lines import split_lines
@@ -79,8 +79,6 @@ def encoder(element: Element, writing: Writing, subject: str) -> Encoder:
     """Of the visible columns. `subject` names their schema in a registry, as in "balances-value"."""
     match writing.format:
         case "msgpack":
-            from postline.adapters.formats.msgpack_records import MsgpackEncoder
-
             return MsgpackEncoder(element.visible_columns)
         case "avro":
             from postline.adapters.formats.avro.writing import AvroEncoder

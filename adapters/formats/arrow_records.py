@@ -31,7 +31,8 @@ from postline.views.plan.types import Kind
 
 _FILE_MARK = b"ARROW1\0\0"
 _UNPACKED_BYTES_MAX = 256 << 20
-_CHUNK_ROWS = 1 << 16
+_LOT_BYTES = RECORD_BYTES_MAX * 3 // 4  # A lot that is within the limit of one record needs no test of each row.
+_LOT_ROWS_MIN = 1 << 12
 _NO_REFUSALS = REFUSALS.empty_table()
 
 
@@ -42,6 +43,7 @@ class _Rows:
     headings: Headings
     values: Mapping[int, pa.Array]
     count: int
+    size: int  # In bytes, once each value stands alone.
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,8 @@ class ArrowDecoder:
         ]
 
         def originals(rows: pa.Array) -> pa.Array:
+            if len(lots) == 1 and (table := lots[0][1]):
+                return self.originals(table, rows)
             places, texts = dict[int, list[int]](), dict[int, bytes]()
             for row in (wanted := rows.to_pylist()):
                 places.setdefault(bisect_right(firsts, row) - 1, []).append(row)
@@ -107,11 +111,12 @@ class ArrowDecoder:
                 texts.update(zip(own, found.to_pylist(), strict=True))
             return pa.array([texts[row] for row in wanted], pa.binary())
 
+        origins = [pa.repeat(pa.scalar(n, pa.int64()), len(each.records)) for n, _, each in lots]
         return Unpacked(
             batches[0] if len(batches) == 1 else pa.concat_batches(batches),
             pa.concat_tables(refusals) if refusals else _NO_REFUSALS,
             sum(decoded.ignored_fields for _, _, decoded in lots),
-            pa.concat_arrays([pa.repeat(pa.scalar(n, pa.int64()), len(each.records)) for n, _, each in lots]),
+            origins[0] if len(origins) == 1 else pa.concat_arrays(origins),
             originals=originals,
             rows=firsts[-1],
         )
@@ -141,9 +146,17 @@ class ArrowDecoder:
             inner = [n for n, name in enumerate(flat.column_names) if name.lower() in paths and name not in names]
             names += [flat.column_names[n] for n in inner]
             columns += [flat.column(n).combine_chunks() for n in inner]
-        for first in range(0, len(batch), _CHUNK_ROWS):
-            headings, count = self._headings(*names), min(_CHUNK_ROWS, len(batch) - first)
-            yield _Rows(headings, {slot: columns[n].slice(first, count) for slot, n in headings.places.items()}, count)
+        if not (rows := len(batch)):
+            return
+        headings = self._headings(*names)
+        values = {slot: columns[n] for slot, n in headings.places.items()}
+        if (size := sum(map(expanded_bytes, values.values()))) <= _LOT_BYTES:
+            yield _Rows(headings, values, rows, size)
+            return
+        step = max(rows * _LOT_BYTES // size, _LOT_ROWS_MIN)
+        for first in range(0, rows, step):
+            lot = {slot: each.slice(first, step) for slot, each in values.items()}
+            yield _Rows(headings, lot, min(step, rows - first), sum(map(expanded_bytes, lot.values())))
 
     def _texts(self, rows: Mapping[int, pa.Array]) -> dict[int, pa.Array]:
         columns, texts = self._element.columns, {}
@@ -154,12 +167,14 @@ class ArrowDecoder:
 
     def originals(self, table: _Rows, rows: pa.Array) -> pa.Array:
         texts = self._texts({slot: _take(values, rows) for slot, values in table.values.items()})
-        return _originals({self._schema.names[slot]: each for slot, each in texts.items()}, pa.arange(0, len(rows)))
+        return _originals({self._schema.names[slot]: each for slot, each in texts.items()})
 
     def _convert(self, rows: _Rows) -> Decoded:
         columns = self._element.columns
-        is_plain = len(columns) not in rows.values and _may_cast(rows.values)  # An `_op` changes what a NULL means.
-        typed = {n: _fitted(columns[n].type, values) for n, values in rows.values.items() if is_plain}
+        is_plain = len(columns) not in rows.values and _may_cast(rows)  # An `_op` changes what a NULL means.
+        typed = {
+            n: _fitted(columns[n].type, values, is_validated=True) for n, values in rows.values.items() if is_plain
+        }
         others = {slot: values for slot, values in rows.values.items() if typed.get(slot) is None}
         bad, refusals = self._sift(rows.headings, others, typed) if is_plain and others else (None, _NO_REFUSALS)
         if others and bad is None:
@@ -185,8 +200,8 @@ class ArrowDecoder:
         bad = reduce(pc.or_, (misfits(types[slot], values) for slot, values in others.items()))
         if not bad.true_count or any(pa.types.is_string_view(values.type) for values in others.values()):
             return None, _NO_REFUSALS
-        places, kept = pc.indices_nonzero(bad).cast(pa.int64()), pc.if_else(bad, None, pa.arange(0, len(bad)))
-        fitted = {slot: _fitted(types[slot], values.take(kept)) for slot, values in others.items()}
+        places, good = pc.indices_nonzero(bad).cast(pa.int64()), pc.invert(bad)
+        fitted = {slot: _fitted(types[slot], _only(values, good), is_validated=True) for slot, values in others.items()}
         if any(values is None for values in fitted.values()):
             return None, _NO_REFUSALS
         refusals = self._by_text(headings, {slot: values.take(places) for slot, values in others.items()}).refusals
@@ -202,11 +217,11 @@ def _limit(size: int) -> None:
         raise Refusal(Code.TOO_LARGE, reason)
 
 
-def _may_cast(columns: Mapping[int, pa.Array]) -> bool:
+def _may_cast(rows: _Rows) -> bool:
     """Not if a row might be over the limit of a record, nor with an odd scale, on which Arrow's casts crash."""
-    decimals = (values.type for values in columns.values() if pa.types.is_decimal(values.type))
+    decimals = (values.type for values in rows.values.values() if pa.types.is_decimal(values.type))
     are_usual = all(0 <= kind.scale <= kind.precision for kind in decimals)
-    return are_usual and sum(map(expanded_bytes, columns.values())) <= RECORD_BYTES_MAX
+    return are_usual and rows.size <= RECORD_BYTES_MAX
 
 
 def _take(values: pa.Array, rows: pa.Array) -> pa.Array:
@@ -214,6 +229,13 @@ def _take(values: pa.Array, rows: pa.Array) -> pa.Array:
         return values.take(rows)
     except pa.ArrowNotImplementedError:
         return pa.concat_arrays([values[:0], *(values.slice(row, 1) for row in rows.to_pylist())])
+
+
+def _only(values: pa.Array, kept: pa.Array) -> pa.Array:
+    """The rest become NULL."""
+    if pa.types.is_primitive(values.type) and not values.offset and not values.null_count:  # Nothing need be copied.
+        return pa.Array.from_buffers(values.type, len(values), [kept.buffers()[1], values.buffers()[1]])
+    return values.take(pc.if_else(kept, pa.arange(0, len(kept)), None))
 
 
 def _zeros(kind: pa.DataType, count: int) -> pa.Array:

@@ -48,4 +48,6 @@ def expanded_bytes(values: pa.Array) -> int:
         return size + sum(expanded_bytes(values.field(n)) for n in range(kind.num_fields))
     if pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind) or pa.types.is_run_end_encoded(kind):
         return size + len(values) * expanded_bytes(values.values)
+    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):  # Far quicker than `nbytes`.
+        return size + int(kind.bit_width) * len(values) // 8
     return size + int(expanded_bytes(values.values) if hasattr(values, "values") else values.nbytes)

@@ -23,6 +23,7 @@ from postline.adapters.formats.encode_row import (
     write_key,
     write_object,
 )
+from postline.adapters.formats.msgpack_row import write_map
 from postline.views.plan.types import Column, Kind
 from postline.views.runtime.arrays import Array, pack_arrays
 from postline.views.staging import Arguments, Int, Kernel, count, give, select, when
@@ -42,6 +43,15 @@ class JsonEncoder:
 
     def encode(self, rows: Rows, suffix: bytes = b"") -> pa.ChunkedArray:
         return json_rows(self._columns, rows, suffix)
+
+
+class MsgpackEncoder:
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._encoder = _encoder(write_map, tuple(columns), spells_doubles=False)
+        self._encoder.kernel.compile()
+
+    def encode(self, rows: Rows, suffix: bytes = b"") -> pa.ChunkedArray:
+        return pa.chunked_array(list(self._encoder.chunks(rows, suffix)), pa.binary())
 
 
 def json_rows(columns: Sequence[Column], rows: Rows, suffix: bytes = b"") -> pa.ChunkedArray:
@@ -68,19 +78,23 @@ def prepare(columns: Sequence[Column], key_columns: Sequence[Column]) -> None:
 class _Encoder:
     """Compiled code fills a chunk for as long as the next row is sure to fit."""
 
-    def __init__(self, write_row: RowWriter, columns: tuple[Column, ...]) -> None:
+    def __init__(self, write_row: RowWriter, columns: tuple[Column, ...], *, spells_doubles: bool = True) -> None:
         self._write_row, self._columns = write_row, columns
         self._names = [column.name for column in columns]
         self._schema = pa.schema(column.arrow for column in columns)
-        self._doubles = [index for index, column in enumerate(columns) if column.type.kind is Kind.DOUBLE]
-        self._texts = [index for index, column in enumerate(columns) if comes_as_text(column)]
+        self._texts = [
+            index
+            for index, column in enumerate(columns)
+            if comes_as_text(column) and (spells_doubles or column.type.kind is not Kind.DOUBLE)
+        ]
+        self._doubles = [index for index in self._texts if columns[index].type.kind is Kind.DOUBLE]
         self._fixed_bytes_max = fixed_bytes_max(columns)
         self.kernel = Kernel(self._fill)
 
     def _fill(self, arguments: Arguments) -> Int:
         """Give the count of rows written or, if not even one fits, minus the bytes that it may need."""
         arrays = arguments.packed()
-        fields = [Field(column, Array(arrays)) for column in self._columns]
+        fields = [Field(column, Array(arrays), is_text=n in self._texts) for n, column in enumerate(self._columns)]
         first, stop = arguments.integer(), arguments.integer()
         affix, offsets, out = arguments.span(), arguments.span(), arguments.span()
         line = Line(out, affix)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from postline.views.functions.spelling import SPELLING_BYTES_MAX, spell
 from postline.views.plan.types import Column, Kind
 from postline.views.runtime.arrays import Array
+from postline.views.runtime.datum import Datum
 from postline.views.staging import Bool, Int, Span, Var, block, count, either, give, loop, shared, when
 
 STRIDE = 16  # Bytes are tested and copied this many at a time, so a write may run that far past its end.
@@ -61,7 +62,7 @@ class Line:
     def __init__(self, out: Span, affix: Span) -> None:
         self._out, self._affix, self.at = out, affix, Var(Int.of(0))
 
-    def room(self, length: int) -> Span:
+    def room(self, length: Int | int) -> Span:
         return self._out.part(self.at.value, length)
 
     def literal(self, text: bytes) -> None:
@@ -90,15 +91,15 @@ class Line:
 class Field:
     """A column, and its value in the row being written."""
 
-    def __init__(self, column: Column, array: Array) -> None:
-        self.column, self._array = column, array
+    def __init__(self, column: Column, array: Array, *, is_text: bool) -> None:
+        self.column, self._array, self._is_text = column, array, is_text
         if column.type.kind is Kind.DATE:  # A date is dear to spell, and is mostly that of the row before.
             self._day, self._date = Var(Int.of(1 << 32)), Span.scratch(SPELLING_BYTES_MAX)
 
     def move_to(self, row: Int) -> Int:
         """Give the bytes of text that the value has."""
         self._row = row
-        self._start, self._length = self._array.extent(row) if comes_as_text(self.column) else (Int.of(0), Int.of(0))
+        self._start, self._length = self._array.extent(row) if self._is_text else (Int.of(0), Int.of(0))
         return self._length
 
     @property
@@ -106,14 +107,23 @@ class Field:
         return self._array.is_null(self._row)
 
     @property
+    def text(self) -> Span:
+        return self._array.data.part(self._start, self._length)
+
+    @property
+    def datum(self) -> Datum:
+        """Of a value that is neither NULL nor text."""
+        return self._array.datum(self._row, self.column.type, nullable=False)
+
+    @property
     def ends_in_letter(self) -> Bool:
         return self._array.data.byte(self._start + self._length - 1) > ord("9")
 
     def write(self, line: Line, escapes: _Escapes) -> None:
-        if comes_as_text(self.column):
+        if self._is_text:
             line.text(self._array.data, self._start, self._length, escapes)
             return
-        datum = self._array.datum(self._row, self.column.type, nullable=False)
+        datum = self.datum
         if datum.type.kind is Kind.DATE:
             with when(datum.number != self._day.value):
                 self._day.value = datum.number

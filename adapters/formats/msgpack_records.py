@@ -1,20 +1,17 @@
 """MessagePack: one map a message. A float stands for the shortest decimal that gives it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 
-import msgspec
 import pyarrow as pa
 
 from postline.adapters.arrivals import Decoded, Messages
-from postline.adapters.formats.encode import JsonEncoder, Rows
 from postline.adapters.formats.fields import NESTING_MAX
 from postline.adapters.formats.json_records import JsonDecoder
 from postline.adapters.formats.payloads import splitter
 from postline.adapters.formats.transcoding import Transcoder, refusal_of
 from postline.adapters.formats.transcript import Fault, Transcript
 from postline.views.plan.program import Element
-from postline.views.plan.types import Column
 from postline.views.staging import Int, Span, Var, block, count, either, give, loop, routine, select, when
 
 _TIMESTAMP_TYPE = 0xFF
@@ -32,28 +29,6 @@ class MsgpackDecoder:
         texts, faults = _TRANSCODE(messages)
         refusals = {row: refusal_of(fault, at, "MessagePack map", "") for row, fault, at in faults}
         return self._json.decode_rewritten(texts, refusals)
-
-
-class MsgpackEncoder:
-    """A map of the values that JSON has, so a decimal is a string."""
-
-    def __init__(self, columns: Sequence[Column]) -> None:
-        self._json = JsonEncoder(columns)
-
-    def encode(self, rows: Rows, suffix: bytes = b"") -> pa.ChunkedArray:
-        parse, pack = msgspec.json.Decoder().decode, msgspec.msgpack.Encoder().encode
-
-        def packed(text: bytes) -> bytes:
-            record = parse(text)
-            try:
-                return pack(record)
-            except OverflowError:  # MessagePack's integers have 64 bits.
-                return pack(
-                    {name: str(v) if type(v) is int and v.bit_length() > 63 else v for name, v in record.items()}
-                )
-
-        chunks = [[packed(text) + suffix for text in each.to_pylist()] for each in self._json.encode(rows).chunks]
-        return pa.chunked_array(chunks, pa.binary())
 
 
 class _Tag(IntEnum):

@@ -1,6 +1,5 @@
 """Reads Parquet. Values that do not fit as they are pass through their exact text, and so meet every format's rules."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import BinaryIO
@@ -80,13 +79,15 @@ def _decode_typed(element: Element, headings: Headings, cells: Mapping[int, pa.A
     return Decoded(pa.record_batch([*arrays, ops], schema=schema), _NO_REFUSALS, len(headings.ignored) * rows)
 
 
-def _fitted(declared: Type, values: pa.Array) -> pa.Array | None:
+def _fitted(declared: Type, values: pa.Array, *, is_validated: bool = False) -> pa.Array | None:
     is_of_kind = _KINDS.get(declared.kind)
     if not is_of_kind or not is_of_kind(values.type):
         return None
     try:
-        values = values.cast(declared.arrow)  # It refuses to round or overflow.
-        values.validate(full=True)
+        if values.type != declared.arrow:
+            values = values.cast(declared.arrow)  # It refuses to round or overflow.
+        if not is_validated or declared.kind is Kind.DECIMAL:
+            values.validate(full=True)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
     if declared.kind in (Kind.DATE, Kind.TIMESTAMP) and values.null_count < len(values):
@@ -145,9 +146,10 @@ def _as_json(column: Column, lists: pa.Array) -> pa.Array:
 
 
 def _originals_of(batch: pa.RecordBatch, names: Sequence[str], lists: Mapping[str, Column], rows: pa.Array) -> pa.Array:
-    return _originals(_texts(batch.take(rows), names, lists), pa.arange(0, len(rows)))
+    return _originals(_texts(batch.take(rows), names, lists))
 
 
-def _originals(texts: Mapping[str, pa.Array], rows: pa.Array) -> pa.Array:
-    records = pa.table(texts).take(rows).to_pylist()
-    return pa.array([json.dumps(record, ensure_ascii=False).encode() for record in records], pa.binary())
+def _originals(texts: Mapping[str, pa.Array]) -> pa.Array:
+    """Each row as a JSON object of strings."""
+    rows = pa.record_batch({name: values.cast(pa.string()) for name, values in texts.items()})
+    return json_rows([Column(name, TEXT) for name in texts], rows).combine_chunks()

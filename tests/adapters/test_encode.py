@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from urllib.parse import unquote
 
+import msgpack
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -72,6 +73,29 @@ ROWS = st.lists(st.tuples(*map(values_of, COLUMNS)), max_size=5)
 def test_json_is_what_python_writes(rows, skipped, suffix):
     encoded = encode.json_rows(COLUMNS, table_of(COLUMNS, rows).slice(skipped), suffix)
     assert encoded.to_pylist() == [expected_json(COLUMNS, row) + suffix for row in rows[skipped:]]
+
+
+@quick
+@given(ROWS, st.floats(allow_nan=False), st.integers(0, 2), st.binary(max_size=40))
+def test_msgpack_holds_the_values_of_json_but_for_integers_past_64_bits(rows, double, skipped, suffix):
+    def sent(column, value):
+        value = value if column.type == DOUBLE else plain(column, value)
+        return str(value) if type(value) is int and not -(2**63) <= value < 2**63 else value
+
+    columns, rows = [*COLUMNS, Column("x", DOUBLE)], [(*row, double) for row in rows]
+    encoded = encode.MsgpackEncoder(columns).encode(table_of(columns, rows).slice(skipped), suffix).to_pylist()
+    for row, message in zip(rows[skipped:], encoded, strict=True):
+        assert message.endswith(suffix)
+        wanted = {column.name: sent(column, value) for column, value in zip(columns, row, strict=True)}
+        assert repr(msgpack.unpackb(message.removesuffix(suffix))) == repr(wanted)
+
+
+def test_msgpack_is_right_where_a_head_grows():
+    numbers = [sign * 2**bits + step for bits in (5, 7, 15, 31) for sign in (1, -1) for step in (-1, 0)]
+    rows = [(n, "") for n in numbers] + [(0, "a" * (2**bits + step)) for bits in (5, 8, 16) for step in (-1, 0)]
+    columns = [Column("n", BIGINT), Column("t", TEXT)]
+    encoded = encode.MsgpackEncoder(columns).encode(table_of(columns, rows)).to_pylist()
+    assert [tuple(msgpack.unpackb(message).values()) for message in encoded] == rows
 
 
 @quick
