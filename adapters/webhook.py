@@ -76,7 +76,9 @@ class WebhookSink(SimpleSink):
     async def deliver(self, parcel: Parcel) -> None:
         assert self._session
         # No record holds a line feed but its last byte.
-        body = parcel.lines if self.records_max == 1 else b"[%b]" % parcel.lines[:-1].replace(b"\n", b",")
+        body = parcel.lines
+        if self.records_max > 1:
+            body = b"".join([b"[", memoryview(body.replace(b"\n", b","))[:-1], b"]"])
         headers = {"Idempotency-Key": parcel.key}
         try:
             async with self._session.post(

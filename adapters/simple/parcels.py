@@ -46,7 +46,9 @@ class Parcel:
     @cached_property
     def key(self) -> str:
         """For idempotency: the same if this parcel is sent again, and never the same for another."""
-        return hashlib.blake2b(self.origin.encode() + self.lines, digest_size=16).hexdigest()
+        digest = hashlib.sha256(self.origin.encode())
+        digest.update(self.lines)
+        return digest.hexdigest()[:32]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A sink whose other end has no transactions and holds no place: each record arrives at least once, in order.
 
-A parcel is delivered and then noted in the data folder. So a crash repeats at most one parcel of a stream.
+A parcel is delivered, and is noted in the data folder before the next one goes. So a crash repeats at most one
+parcel of a stream.
 """
 
 import asyncio
@@ -87,6 +88,7 @@ class Courier:
         self._packers: dict[str, Packer] = {}
         self._counted: dict[str, int] = {}  # Each stream's records, up to the last that `send` was given.
         self._unfinished: tuple[str, Parcel] | None = None
+        self._unnoted: set[str] = set()  # The output of the last parcel, whose note can often go with the commit's.
         self._log_id = ""
         self._places: Places
 
@@ -114,6 +116,7 @@ class Courier:
             self._counted[name], sink.has_lost_rows = mark.counted, False
         if self._unfinished:  # It goes again just as it was, and the sink is not up until it has gone.
             await self._hand_over(*self._unfinished)
+            self._note()
         for name in self._sinks.keys() - self._packers.keys():
             self._packers[name] = await asyncio.to_thread(_packer, self._sinks[name])
         marks = self._places.marks
@@ -153,7 +156,13 @@ class Courier:
         for name, commit in places.items():
             mark = self._places.marks[name]
             mark.commit, mark.is_partial, mark.counted = commit, False, self._counted[name]
-        self._places.save(*places)
+        self._unnoted.update(places)
+        self._note()
+
+    def _note(self) -> None:
+        if outputs := self._unnoted:
+            self._unnoted = set()
+            self._places.save(*outputs)
 
     async def _packed(self, output: str, rows: int, pack: Callable[[], T]) -> T:
         is_quick = rows <= _ROWS_ON_THE_LOOP_MAX and self._packers[output].is_json
@@ -175,12 +184,13 @@ class Courier:
             await self._hand_over(output, Parcel(encoded, origin, self._packers[output].is_json, keys, run.deletes))
 
     async def _hand_over(self, output: str, parcel: Parcel) -> None:
+        self._note()
         sink, self._unfinished = self._sinks[output], (output, parcel)
         await guarded(sink.title, sink.deliver(parcel))
         if parcel.row_keys and sink.tells_only_news:
             self._places.tell(output, parcel.row_keys, None if parcel.deletes else parcel.encoded.to_pylist())
         self._places.marks[output].delivered += len(parcel)
-        self._places.save(output)
+        self._unnoted.add(output)
         self._unfinished = None
 
     async def probe(self) -> None:
@@ -189,6 +199,8 @@ class Courier:
 
     async def close(self) -> None:
         if hasattr(self, "_places"):
+            with suppress(Unavailable):
+                self._note()
             self._places.close()
         for sink in self._sinks.values():
             with suppress(Unavailable, Halted):

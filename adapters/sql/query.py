@@ -48,7 +48,8 @@ class Query:
             _logger.warning("%s gives %s no %s, which will be NULL.", database.name, element.name, ", ".join(absent))
         self._selected = [database.selected(self._columns[place][0]) for place in self._places.values()]
         self._converter = converter_of(element)
-        self._schema = pa.schema((name, pa.large_string()) for name in [*slot_names(element), "refusal"])
+        self._names = slot_names(element)
+        self._schema = pa.schema((name, pa.large_string()) for name in [*self._names, "refusal"])
 
     def read_all(self) -> pa.Table:
         return self._read("")[0]
@@ -100,7 +101,7 @@ class Query:
         """A row's position is `where` and its number."""
         start = 0
         for batch in slices(texts, ARRIVAL_ROWS_MAX):
-            reasons, refusals = batch.columns[-1], {}
+            reasons, refusals = batch.column(batch.num_columns - 1), {}
             if reasons.null_count < len(reasons):
                 rows = pc.indices_nonzero(reasons.is_valid()).to_pylist()
                 refusals = {row: Refusal(Code.BAD_VALUE, reasons[row].as_py()) for row in rows}
@@ -116,10 +117,10 @@ class Query:
 
     def _decode(self, texts: pa.RecordBatch, refusals: Mapping[int, Refusal]) -> Decoded:
         self._database.note_activity()
-        cells, names = texts.columns[:-1], self._schema.names[:-1]
+        cells = texts.columns[:-1]
         if refusals or len(texts) * len(cells) > _FEW_CELLS or texts.get_total_buffer_size() > RECORD_BYTES_MAX:
             return self._converter.convert(self._headings.fields(dict(enumerate(cells)), refusals))
-        fields = Fields(names, len(texts))
+        fields = Fields(self._names, len(texts))
         for slot, column in enumerate(cells):
             for row, text in enumerate(column.to_pylist()):
                 fields.put(slot, row, *((Form.ABSENT, b"") if text is None else (Form.SCALAR, text.encode())))

@@ -32,4 +32,6 @@ def slices(rows: pa.Table, rows_max: int, size_bytes: int = 8 << 20) -> list[pa.
     if not rows.num_rows:
         return []
     step = min(rows_max, size_bytes * rows.num_rows // max(rows.get_total_buffer_size(), 1) + 1)
+    if step >= rows.num_rows and len(batches := list(rows.to_batches())) == 1:
+        return batches
     return [in_one_batch(rows.slice(start, step)) for start in range(0, rows.num_rows, step)]
