@@ -12,7 +12,7 @@ LAYERS = ["views", "adapters", "daemon"]  # Each may import those before it.
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = {name: libraries for name, libraries in PROJECT["optional-dependencies"].items() if name != "dev"}
 MODULES = {"grpcio-tools": "grpc_tools", "paho-mqtt": "paho", "protobuf": "google"}  # Where the names differ.
-USED_INDIRECTLY = {"gssapi", "python_dateutil", "duckdb"}  # By aiokafka and by Arrow.
+USED_INDIRECTLY = {"gssapi", "python_dateutil"}  # By aiokafka and by Arrow.
 
 
 def imports():

@@ -1,4 +1,4 @@
-"""The README's transcript is run as it stands, but for the port."""
+"""The README's transcript is run as it stands, but for the port, and the docs' links are followed."""
 
 import os
 import re
@@ -8,8 +8,17 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-README = (Path(__file__).parents[1] / "README.md").read_text()
+ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text()
 SHOWN_URL = "http://127.0.0.1:8420"
+
+
+def test_every_link_leads_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for name, heading in re.findall(r"\]\(([\w./-]+\.md|(?=#))(?:#([\w-]+))?\)", page.read_text()):
+            titles = re.findall(r"^#+ (.*)", (page.parent / (name or page.name)).read_text(), re.MULTILINE)
+            anchors = {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+            assert not heading or heading in anchors, (page.name, name, heading)
 
 
 def test_the_transcript_is_true(tmp_path):

@@ -268,7 +268,7 @@ def test_a_parquet_value_is_taken_exactly_or_rejected(declared_type, values, wan
 
 def test_a_rejected_parquet_row_keeps_its_values():
     table = pa.table({"id": range(20_000), "amount": [1.0] * 19_999 + [0.0005]})
-    assert read(table, "in.parquet")[-1] == (BAD, 20_000, b'{"id": "19999", "amount": "0.0005"}')
+    assert read(table, "in.parquet")[-1] == (BAD, 20_000, b'{"id":"19999","amount":"0.0005"}')
 
 
 def written(folder, format, columns, rows):
