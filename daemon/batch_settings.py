@@ -11,9 +11,10 @@ from postline.adapters.contract import Adapter, SettingsError, Sink, Source
 from postline.adapters.files.names import format_of
 from postline.adapters.files.settings import SPELLING, Input
 from postline.adapters.settings import parse
-from postline.daemon.configuration import _adapter_tables, _build, _read_settings
+from postline.daemon.configuration import adapter_tables, build_adapters
 from postline.daemon.errors import UserError
-from postline.daemon.settings_file import KeyPath
+from postline.daemon.program_files import SETTINGS, read_settings
+from postline.daemon.settings_file import KeyPath, SettingsFile
 from postline.views.faults import ProgramError, did_you_mean
 from postline.views.plan.program import Element, Program
 
@@ -25,7 +26,7 @@ class BatchSettings:
 
     def __init__(self, folder: Path, program: Program, environment: Mapping[str, str]) -> None:
         self._folder, self._program = folder, program
-        self._file = file = _read_settings(folder / "postline.toml", environment)
+        self._file = file = SettingsFile(folder / SETTINGS, read_settings(folder), environment)
         if not file.unresolved:
             self._raise_faults()
         self._unset = list(zip(file.unresolved, file.faults, strict=True))
@@ -106,7 +107,7 @@ class BatchSettings:
         used = [(key,) for key in table if key not in sections] + [(s, key) for s in sections for key in table[s]]
         self._need([("adapters", name, *keys) for keys in used])
         self._file.content = {"adapters": {name: table}}
-        adapters = _build(self._file, _adapter_tables(self._file), self._program, self._folder)
+        adapters = build_adapters(self._file, adapter_tables(self._file), self._program, self._folder)
         self._raise_faults()
         return adapters[name]
 

@@ -12,15 +12,22 @@ import pyarrow as pa
 
 from postline.adapters.arrivals import Arrival
 from postline.adapters.rejects import REJECTS
+from postline.daemon.history.revision import Revision, decoded, encoded
+from postline.daemon.history.timeline import Timeline
 from postline.daemon.interventions import Carried, Intervention
 from postline.daemon.register import EVIDENCE, Register, where, with_reasons
 from postline.daemon.spills import Spills
+from postline.daemon.workshop import Workshop
+from postline.views.conforming import respelled
 from postline.views.engine import Engine
 from postline.views.events import ANSWERS, Events, Outcome, Posting, Time
+from postline.views.operators.clocks import NO_TIME
 from postline.views.plan.program import Program
 from postline.views.plan.types import TIMESTAMP
 from postline.views.runtime.transfer import Copy
+from postline.views.sql.versions import texts_of
 
+HISTORY_TABLE = "history"
 _NO_ANSWERS = ANSWERS.empty_table()
 _NO_EVIDENCE = EVIDENCE.empty_table()
 _VERDICT = ["event", "input", "row", "outcome", "code", "repeat"]  # A reason's wording may differ between releases.
@@ -43,6 +50,8 @@ class Entry:
     rejects: pa.Table | None = None  # Those that it added to `Books.rejects`. A replay does not need them.
     spilled: Sequence[str] = ()  # The streams whose ids left the engine just before it.
     withdrawals: pa.Table | None = None  # What an operator dropped or retried with it, as WITHDRAWALS.
+    revision: Revision | None = None  # It takes effect just before the entry's pass.
+    adjusted: int | None = None  # It has no pass, and its streams are adjustments: so many frames are then out.
 
     @property
     def streams(self) -> Mapping[str, pa.Table]:
@@ -62,24 +71,29 @@ class Entry:
 class Books:
     """`outcomes` counts each event's first answer, and `retries` what later became of parked events."""
 
-    def __init__(self, program: Program, engine: Engine) -> None:
-        self.program = program
+    def __init__(self, program: Program, engine: Engine, workshop: Workshop | None = None) -> None:
+        self.program, self.workshop = program, workshop or Workshop()
+        self.timeline = Timeline(texts_of(program))
+        self._adjusted = 0
         self.engine = engine
         self._names = [element.name for element in program.inputs]
         self.register = Register(program, engine.cold_memory.kept)
         self.spills = Spills(engine)
-        self._now_us = 0
+        self.now_us = 0
         self.outcomes: dict[str, Counter[Outcome]] = {name: Counter() for name in self._names}
         self.retries: dict[str, Counter[Outcome]] = {name: Counter() for name in self._names}
         self.ignored_fields = dict.fromkeys(self._names, 0)
 
     def post(self, arrival: Arrival, time: Time) -> Entry:
         """A `time.now` that is earlier than the last is taken to equal it."""
-        self._now_us = now_us = max(self._now_us, time.now)
-        self.spills.spill(spilled := self.spills.due())
         carried = arrival.carried(self.register.filed()) if isinstance(arrival, Intervention) else Carried(arrival)
-        arrival = carried.arrival
-        records, time = arrival.events.records, time if time.now == now_us else replace(time, now=now_us)
+        return self._post(carried, time)
+
+    def _post(self, carried: Carried, time: Time) -> Entry:
+        self.now_us = now_us = max(self.now_us, time.now)
+        self.spills.spill(spilled := self.spills.due())
+        arrival, time = carried.arrival, time if time.now == now_us else replace(time, now=now_us)
+        records = self.engine.conformed(arrival.events.records)  # A program may have been applied since it was decoded.
         events = Events(records, arrival.order, time, self.spills.recall(records), carried.dropped, carried.woken)
         posting = self.engine.post(events)
         ignored = {name: part.decoded.ignored_fields for name, part in arrival.parts.items()}
@@ -98,8 +112,60 @@ class Books:
             rejects.append(self.register.reject_generated(posting.generated_rejects, now_us))
         return replace(entry, rejects=pa.concat_tables(rejects)) if rejects else entry
 
+    def adopt(self, program: Program, engine: Engine) -> None:
+        """Go on with another engine, which has taken over from this one or else will be restored."""
+        self.program, self.engine = program, engine
+        self._names = [element.name for element in program.inputs]
+        self.outcomes, self.retries = (
+            {n: each.get(n, Counter()) for n in self._names} for each in (self.outcomes, self.retries)
+        )
+        self.ignored_fields = {name: self.ignored_fields.get(name, 0) for name in self._names}
+        self.register.adopt(program)
+        self.spills.adopt(engine)
+
+    def revise(self, revision: Revision, deletions: Mapping[str, pa.Table], now_us: int) -> Entry:
+        """The entry that follows `adopt`. A new program tries every parked event again."""
+        woken = self.engine.parked()["event"].combine_chunks() if revision.texts else ()
+        entry = self._post(Carried(Arrival({}), woken=woken if len(woken) else None), Time(now_us, bound=NO_TIME))
+        own = entry.posting.deletions
+        joined = {
+            name: pa.concat_tables([keys, alike])
+            for name, keys in deletions.items()
+            if name in own and (alike := respelled(own[name], keys.schema)) is not None
+        }
+        return self._noted(
+            replace(entry, posting=replace(entry.posting, deletions={**own, **deletions, **joined}), revision=revision)
+        )
+
+    def refuse(self, revision: Revision) -> Entry:
+        return self._noted(replace(self.nothing(), revision=revision))
+
+    def adjust(self, streams: Mapping[str, pa.Table], frames: int) -> Entry:
+        posting = Posting(self.engine.next_event, _NO_ANSWERS, streams, {})
+        return self._noted(Entry(Events({}, time=Time(self.now_us)), posting, adjusted=frames))
+
+    def nothing(self) -> Entry:
+        """An entry that changes nothing."""
+        return self.adjust({}, self._adjusted)
+
+    @property
+    def frames_left(self) -> int:
+        """Of the last revision's adjustments."""
+        return self.timeline.revisions[-1].frames - self._adjusted if self.timeline.revisions else 0
+
+    def _noted(self, entry: Entry) -> Entry:
+        if entry.adjusted is not None:
+            self._adjusted = entry.adjusted
+        if entry.revision:
+            self.timeline, self._adjusted = self.timeline.then(entry.revision), 0
+            if entry.revision.is_settled:
+                self.engine.forget_lateness()
+        return entry
+
     def replay(self, entry: Entry) -> Posting:
         """Post a logged entry again. Its streams and deletions are not read."""
+        if self._noted(entry).adjusted is not None:
+            return entry.posting
         self.spills.spill(entry.spilled)
         logged, again = entry.posting, self.engine.post(entry.events)
         if again.first_event != logged.first_event or not _same_postings(again, logged):
@@ -107,14 +173,14 @@ class Books:
                 f"replaying the {len(entry.events)} events from number {logged.first_event} "
                 "gave other answers than the log holds"
             )
-        self._now_us = entry.events.time.now
+        self.now_us = entry.events.time.now
         if entry.withdrawals is not None:
             self.register.withdraw(entry.withdrawals)
         answers = entry.answers
         if self._count(entry, answers):
             self.register.file(answers, entry.evidence, entry.events.records)
         if logged.generated_rejects is not None:
-            self.register.reject_generated(logged.generated_rejects, self._now_us)
+            self.register.reject_generated(logged.generated_rejects, self.now_us)
         return again
 
     @property
@@ -150,16 +216,19 @@ class Books:
         }
         tables = {
             "counts": pa.table(counts),
-            "time": pa.table({"now_us": [self._now_us]}),
+            "time": pa.table({"now_us": [self.now_us]}),
+            HISTORY_TABLE: pa.table({"revisions": [encoded(self.timeline.revisions)], "adjusted": [self._adjusted]}),
         }
         copies = {f"engine/{name}": copy for name, copy in self.engine.copy_state().items()}
         copies |= {f"register/{name}": copy for name, copy in self.register.copy_state().items()}
         return {name: Copy.of(table) for name, table in tables.items()} | copies
 
     def restore(self, tables: Mapping[str, pa.Table]) -> None:
-        self.engine.restore(_under("engine/", tables))
-        self.register.restore(_under("register/", tables))
-        self._now_us = tables["time"]["now_us"][0].as_py()
+        self.engine.restore(under("engine/", tables))
+        self.register.restore(under("register/", tables))
+        self.timeline = Timeline(self.timeline.first_texts, revisions_in(tables))
+        self._adjusted = tables[HISTORY_TABLE]["adjusted"][0].as_py()
+        self.now_us = tables["time"]["now_us"][0].as_py()
         for name, counts in zip(self._names, tables["counts"].to_pylist(), strict=True):
             self.outcomes[name] = Counter(dict(zip(Outcome, counts["outcomes"], strict=True)))
             self.retries[name] = Counter(dict(zip(Outcome, counts["retries"], strict=True)))
@@ -231,6 +300,10 @@ def _by_event(tables: Sequence[pa.Table]) -> pa.Table:
     return tables[0] if len(tables) == 1 else pa.concat_tables(tables).sort_by("event")
 
 
+def revisions_in(snapshot: Mapping[str, pa.Table]) -> tuple[Revision, ...]:
+    return decoded(snapshot[HISTORY_TABLE]["revisions"][0].as_py())
+
+
 def _tally(answers: pa.Table) -> list[tuple[int, Outcome, bool, int]]:
     """(input, outcome, whether of a retry, count) for each kind of answer."""
     if not answers.num_rows:
@@ -260,5 +333,5 @@ def _same(first: pa.Table | None, second: pa.Table | None, columns: list[str]) -
     return first.num_rows == second.num_rows and all(first[name].equals(second[name]) for name in columns)
 
 
-def _under(prefix: str, tables: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
+def under(prefix: str, tables: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
     return {name.removeprefix(prefix): table for name, table in tables.items() if name.startswith(prefix)}

@@ -23,6 +23,7 @@ from postline.views.engine import Engine
 from postline.views.events import Time
 
 T = TypeVar("T")
+Work = Callable[[Books, int, int], Entry]  # Takes the commit that it will be in, and the wall time of its pass.
 QUEUED_BYTES_MAX = 4 << 20
 UNWRITTEN_BYTES_MAX = 32 << 20
 _ARRIVAL_BYTES_MIN = 4 << 10  # What even an empty arrival is reckoned to hold.
@@ -65,7 +66,8 @@ class _Submission:
     received_at: float
     size: int
     receipt: asyncio.Future[tuple[int, Entry]]
-    time_at: Callable[[int], Time]
+    work: Work
+    after_all: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,11 @@ class CommitLoop:
         merge_progress(self._progress, progress)
 
     @property
+    def books(self) -> Books:
+        """Only for what is replaced whole, such as the program, and never changed."""
+        return self._books
+
+    @property
     def engine(self) -> Engine:
         """Only for what it lets any thread do."""
         return self._books.engine
@@ -126,9 +133,27 @@ class CommitLoop:
         if self._is_stopping:
             raise Stopping
         size = _ARRIVAL_BYTES_MIN + sum(size_of(part.decoded.records) for part in arrival.parts.values())
-        receipt = asyncio.get_running_loop().create_future()
         time_at = self.timekeeper.timing(arrival, source) if self.timekeeper else Time
-        self._queued.append(_Submission(arrival, source, self.clock.wall(), size, receipt, time_at))
+        return self._queue(arrival, source, size, lambda books, _, now_us: books.post(arrival, time_at(now_us)))
+
+    async def perform(self, *works: Work, after_all: bool = False) -> int:
+        """Have each make an entry of one commit, and give that when it is durable.
+
+        `after_all` puts them first in their commit, and waits until every earlier one can be read from the log.
+        """
+        if self._is_stopping:
+            raise Stopping
+        first, *rest = works
+        receipt = self._queue(Arrival({}), None, _ARRIVAL_BYTES_MIN, first, after_all)
+        for work in rest:
+            self._queue(Arrival({}), None, _ARRIVAL_BYTES_MIN, work)
+        return (await receipt)[0]
+
+    def _queue(
+        self, arrival: Arrival, source: str | None, size: int, work: Work, after_all: bool = False
+    ) -> asyncio.Future[tuple[int, Entry]]:
+        receipt = asyncio.get_running_loop().create_future()
+        self._queued.append(_Submission(arrival, source, self.clock.wall(), size, receipt, work, after_all))
         self._queued_bytes += size
         self._unanswered += 1
         self.changed.notify()
@@ -165,7 +190,11 @@ class CommitLoop:
             await self._pass_queued()
 
     async def _pass_queued(self) -> None:
-        submissions, self._queued, self._queued_bytes = self._queued, [], 0
+        if self._queued[0].after_all:
+            await self.changed.until(lambda: not self._unwritten_bytes)
+        count = next((n for n, each in enumerate(self._queued) if n and each.after_all), len(self._queued))
+        submissions, self._queued = self._queued[:count], self._queued[count:]
+        self._queued_bytes = sum(each.size for each in self._queued)
         self.changed.notify()
         passed = await run_on(self.executors.engine, partial(self._pass, submissions))
         self._unwritten.append(passed)
@@ -175,7 +204,7 @@ class CommitLoop:
     def _pass(self, submissions: Sequence[_Submission]) -> _Passed:
         self._passed += 1  # First, so that a reader who follows a failed pass is never released.
         now_us = int(self.clock.wall() * 1e6)
-        entries = [self._books.post(each.arrival, each.time_at(now_us)) for each in submissions]
+        entries = [each.work(self._books, self._passed, now_us) for each in submissions]
         if self.timekeeper:
             self.timekeeper.passed(now_us)
         moved: dict[str, dict[str, int]] = {}

@@ -8,15 +8,22 @@ from postline.adapters.contract import Adapter, SettingsError
 from postline.adapters.secrets import concealed
 from postline.adapters.settings import parse
 from postline.daemon.adapter_types import builder, is_type, type_names
-from postline.daemon.errors import UserError
 from postline.daemon.log_settings import KEEP_ALL, LogSettings
+from postline.daemon.program_files import SETTINGS, read_all, read_views
 from postline.daemon.settings_file import SettingsFile
 from postline.views.faults import Fault, ProgramError, did_you_mean
 from postline.views.plan.program import Access, Program
-from postline.views.sql import compile_program
+from postline.views.sql.versions import Version
 
-SETTINGS_BYTES_MAX = 64 << 10
 _SECTIONS = ("adapters", "log")
+
+
+@dataclass(frozen=True)
+class Home:
+    """What the paths and variables in settings refer to."""
+
+    folder: Path
+    environment: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -25,51 +32,34 @@ class Configuration:
     adapters: Mapping[str, Adapter]
     show_local: bool = False
     log: LogSettings = KEEP_ALL
+    home: Home | None = None  # None if the settings were not read, so that the adapters are unknown.
 
 
 def load(folder: Path, environment: Mapping[str, str]) -> Configuration:
     """Raises one ProgramError with the faults of both the views and the settings. It does not use the network."""
+    return configured(read_all(folder), Home(folder, environment))
+
+
+def configured(files: Mapping[str, str], home: Home) -> Configuration:
+    """As `load`, for files that have been read, here or elsewhere."""
     program: Program | None = None
     faults: list[Fault] = []
     try:
-        program = load_program(folder)
+        program = Version({name: text for name, text in files.items() if name != SETTINGS}).compile(home.folder)
     except ProgramError as error:
         faults = error.faults
-    file = _read_settings(folder / "postline.toml", environment)
-    tables = _adapter_tables(file)
-    adapters = _build(file, tables, program, folder) if program else {}
-    log = _log_settings(file, folder)
+    file = SettingsFile(home.folder / SETTINGS, files.get(SETTINGS, ""), home.environment)
+    tables = adapter_tables(file)
+    adapters = build_adapters(file, tables, program, home.folder) if program else {}
+    log = _log_settings(file, home.folder)
     if program is None or file.faults:
         raise ProgramError([*faults, *sorted(file.faults, key=lambda fault: fault.line)])
-    return Configuration(program, adapters, log=log)
+    return Configuration(program, adapters, log=log, home=home)
 
 
 def load_program(folder: Path) -> Program:
     """Compile the folder's `*.sql`, in name order, and the modules they load. Raises ProgramError or UserError."""
-    if not folder.is_dir():
-        raise UserError(f"{folder} is not a folder. A program is a folder of *.sql files: `postline init` writes one.")
-    if not (sources := _sql_files(folder)):
-        raise UserError(f"{folder} holds no *.sql file. `postline init {folder}` writes a small program.")
-    return compile_program(sources, _sql_files(folder / "modules"))
-
-
-def _sql_files(folder: Path) -> dict[str, str]:
-    return {str(path): _read(path) for path in sorted(folder.glob("[!.]*.sql")) if path.is_file()}
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text: {error.reason} at byte {error.start}.") from None
-
-
-def _read_settings(path: Path, environment: Mapping[str, str]) -> SettingsFile:
-    if not path.exists():
-        return SettingsFile(path, "", environment)
-    if path.stat().st_size > SETTINGS_BYTES_MAX:
-        raise UserError(f"{path} is longer than the limit of {SETTINGS_BYTES_MAX >> 10} KiB.")
-    return SettingsFile(path, _read(path), environment)
+    return Version(read_views(folder)).compile(folder)
 
 
 def _log_settings(file: SettingsFile, folder: Path) -> LogSettings:
@@ -82,7 +72,7 @@ def _log_settings(file: SettingsFile, folder: Path) -> LogSettings:
         return KEEP_ALL
 
 
-def _adapter_tables(file: SettingsFile) -> dict[str, dict[str, object]]:
+def adapter_tables(file: SettingsFile) -> dict[str, dict[str, object]]:
     """Those that are sound enough to hand to their adapters."""
     for key in file.content:
         if key not in _SECTIONS:
@@ -112,7 +102,7 @@ def _type_hint(kind: str) -> str:
     return did_you_mean(kind, names) or f" The types are {', '.join(names)}."
 
 
-def _build(
+def build_adapters(
     file: SettingsFile, tables: Mapping[str, Mapping[str, object]], program: Program, folder: Path
 ) -> dict[str, Adapter]:
     adapters = {}

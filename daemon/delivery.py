@@ -13,6 +13,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from postline.adapters.adjustments import ADJUSTMENT
 from postline.adapters.contract import Halted, Sink, Trailing, WindowChange, Writer
 from postline.adapters.rejects import REJECTS, TakesRejects
 from postline.daemon.books import Books
@@ -25,6 +26,8 @@ from postline.daemon.register import as_text
 from postline.daemon.sink_lag import SinkLag
 from postline.daemon.storage.unmet import UnmetSinks
 from postline.daemon.surroundings import Signal, run_on
+from postline.views.conforming import conformed
+from postline.views.events import stream_schema
 from postline.views.plan.program import Program
 from postline.views.plan.types import Column
 
@@ -66,10 +69,11 @@ class Delivery:
             for window in sink.outputs
             if program[window].is_window
         }
+        self._schemas = {name: stream_schema(program[name]) for name in sink.outputs if not program[name].is_window}
         self._keyless = [window for window in self._windows if not program[window].key]
         self._watched_since = dict.fromkeys(self._windows, restored_commit)
         self._backlog = False
-        self._place_min = 0
+        self._place_min = self._rewatched_at = self._taken_at = 0
         # The rest is set anew with each connection.
         self._places: dict[str, int] = {}
         self._refills: set[str] = set()
@@ -114,11 +118,20 @@ class Delivery:
         self._place_min = commit
         self._changed.notify()
 
-    async def flush(self) -> None:
-        """Wait until the sink shows the last durable commit, or fails."""
+    async def flush(self, commit: int) -> None:
+        """Wait until the sink shows a durable commit and has it as its place, or fails."""
         self._backlog = False
-        self.advance_places(self._loop.durable)
-        await self._changed.until(lambda: self.is_idle or self.connection.state in (State.DOWN, State.HALTED))
+        self.advance_places(max(commit, self._place_min))
+        await self._changed.until(lambda: self._shows(commit) or self.connection.state in (State.DOWN, State.HALTED))
+
+    def _shows(self, commit: int) -> bool:
+        is_up = self.connection.state is State.UP and not self._is_new
+        return is_up and (self.delivered or 0) >= commit and not self._places_are_old()
+
+    def rewatch(self, since: int) -> None:
+        """The engine may forget which rows changed before this commit."""
+        self._rewatched_at = since
+        self._watched_since = {window: max(commit, since) for window, commit in self._watched_since.items()}
 
     async def run(self) -> None:
         await self.connection.maintain(self._serve, self._close)
@@ -149,6 +162,7 @@ class Delivery:
             if window not in places or places[window].partial or places[window].commit < since
         }
         self._outbox.open(min(self._places.values(), default=self._loop.durable))
+        self._taken_at = self._rewatched_at
         self._is_new, self._published_at = True, self._loop.clock.steady()
         self._note_delivered(0 if self._refills else self._outbox.taken)
         self.connection.mark_up()
@@ -204,7 +218,10 @@ class Delivery:
         """A durable commit, and the rows that each window lacks as of it."""
         if not self._windows:
             return self._loop.durable, {}
+        if self._taken_at < self._rewatched_at:
+            self._refills |= self._windows.keys()
         commit, whole, (rows, empty_keyless) = await read_windows(self._loop, [*self._refills], self._read_changes)
+        self._taken_at = commit
         rows |= whole
         # When the one row of a window with no key goes, there is no key to delete. So it is refilled with nothing.
         self._refills |= empty_keyless - self._empty_keyless
@@ -235,7 +252,7 @@ class Delivery:
                 else:
                     records[output].append(table)
         for stream, tables in records.items():
-            table = pa.concat_tables(tables)
+            table = self._as_one(stream, tables)
             with self._outbox.busy(table.num_rows):
                 await self._sink.send(stream, as_text(table) if stream == REJECTS.name else table)
             self._sent_bytes += size_of(table)
@@ -244,6 +261,18 @@ class Delivery:
             await self._show(self._streams, self._take_changes({}, refills=()))
         elif self._outbox.is_catching_up and self._sent_bytes >= CATCH_UP_BYTES:
             await self._show(self._streams, [])
+
+    def _as_one(self, stream: str, tables: Sequence[pa.Table]) -> pa.Table:
+        """The log may hold records of earlier programs, and adjustments."""
+        if (schema := self._schemas.get(stream)) is None:
+            return pa.concat_tables(tables)
+        if any(table.schema.names[-1] == ADJUSTMENT.name for table in tables):
+            schema = schema.append(pa.field(ADJUSTMENT.name, ADJUSTMENT.type.arrow))
+        try:
+            return pa.concat_tables(conformed(table, schema) for table in tables)
+        except pa.ArrowInvalid as error:
+            cure = "Give the stream a new name, or its column the old type."
+            raise Halted(f"An earlier record of {stream} does not fit its columns: {error}. {cure}") from None
 
     def _take_changes(self, rows: Mapping[str, pa.Table], refills: Collection[str]) -> list[WindowChange]:
         changes = []

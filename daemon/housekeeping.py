@@ -27,15 +27,17 @@ class Housekeeper:
     ) -> None:
         self.holding_log = asyncio.Lock()  # Retention removes nothing while another holds this.
         self._folder, self._loop, self._deliveries = folder, loop, deliveries
-        self._retention = Retention(folder, settings) if settings.has_retention else None
         self._has_stopped = False
+        self.use(settings)
+
+    def use(self, settings: LogSettings) -> None:
+        self._retention = Retention(self._folder, settings) if settings.has_retention else None
 
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._keep_resting())
-                if self._retention:
-                    tasks.create_task(self._keep_removing(self._retention))
+                tasks.create_task(self._keep_removing())
         finally:
             self._has_stopped = True
 
@@ -55,10 +57,12 @@ class Housekeeper:
                 rested = seen
             seen = loop.durable
 
-    async def _keep_removing(self, retention: Retention) -> None:
+    async def _keep_removing(self) -> None:
         while True:
             earlier = self._delivered()
             await asyncio.sleep(RETENTION_SECONDS)
+            if not (retention := self._retention):
+                continue
             async with self.holding_log:
                 work = partial(retention.apply, min(earlier, self._delivered()), self._loop.clock.wall())
                 try:

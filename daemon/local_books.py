@@ -8,8 +8,9 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from postline.adapters.arrivals import Arrival
 from postline.daemon.books import Books, Entry
+from postline.daemon.interventions import Carried
+from postline.daemon.workshop import Workshop
 from postline.views.engine import Engine
 from postline.views.events import Time
 from postline.views.locals import can_show, window_reader
@@ -19,17 +20,21 @@ RECORDS_KEPT = 1_000
 
 
 class LocalBooks(Books):
-    def __init__(self, program: Program, engine: Engine) -> None:
+    def __init__(self, program: Program, engine: Engine, workshop: Workshop) -> None:
         """The engine runs the program `with_local_streams`."""
-        super().__init__(program, engine)
+        super().__init__(program, engine, workshop)
+        self.adopt(program, engine)
+
+    def adopt(self, program: Program, engine: Engine) -> None:
+        super().adopt(program, engine)
         self._latest = {
             element.name: pa.schema([column.arrow for column in element.columns]).empty_table()
             for element in program.elements
             if can_show(element) and not element.is_window
         }
 
-    def post(self, arrival: Arrival, time: Time) -> Entry:
-        entry = super().post(arrival, time)
+    def _post(self, carried: Carried, time: Time) -> Entry:
+        entry = super()._post(carried, time)
         streams = dict(entry.posting.streams)
         for name in self._latest.keys() & streams.keys():
             records = pa.concat_tables([self._latest[name], streams.pop(name).drop_columns("_event")])

@@ -4,22 +4,29 @@ import asyncio
 import gc
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any, cast
+
+import msgspec
 
 from postline.daemon.configuration import Configuration
+from postline.daemon.history.reviser import History, Report
 from postline.daemon.http.api import Api
 from postline.daemon.http.server import Listener, listening
+from postline.daemon.log_settings import KEEP_ALL
 from postline.daemon.service import Service, new_books
 from postline.daemon.storage.disk_memory import DiskMemory
-from postline.daemon.storage.folder import open_folder
-from postline.daemon.storage.recovery import recover
+from postline.daemon.storage.folder import open_folder, other_program
+from postline.daemon.storage.recovery import Recovery, recover
 from postline.daemon.surroundings import Clock, Executors, run_on
+from postline.views.sql.versions import Version
 
 _GIL_WAIT_SECONDS = 0.0005  # Python's 5 ms would be paid each time a pass or a write came back from machine code.
+_PROGRESS_SECONDS = 0.5
 _logger = logging.getLogger(__name__)
 
 
@@ -48,12 +55,63 @@ async def serve(
         if recovery.commit:
             replayed = recovery.commit - recovery.snapshot_commit
             _logger.info("Recovered to commit %d, replaying %d from the log.", recovery.commit, replayed)
-        api.service = service = Service(books, adapters, folder, recovery, Clock(), executors, configuration.log)
+        is_current = books.program.fingerprint == program.fingerprint
+        log = configuration.log if is_current else KEEP_ALL
+        service = Service(books, adapters if is_current else None, folder, recovery, Clock(), executors, log)
+        service.home = configuration.home or service.home
         gc.freeze()  # Or each full collection would pause the loop to walk the compiler's objects.
         await stack.enter_async_context(service.memory.enforced(memory_limit))
-        on_ready(url)
-        await service.run(stop)
+        async with _running(service, stop):
+            if not is_current:
+                await _finish_applying(service, configuration)
+            api.service = service
+            on_ready(url)
         _logger.info("Stopped at commit %d.", service.loop.durable)
+
+
+async def _finish_applying(service: Service, configuration: Configuration) -> None:
+    """A crash may have come between the change to the program's folder and the change to the log."""
+    fingerprint, history = service.folder.identity.attempt or ("", "")
+    if fingerprint != configuration.program.fingerprint:
+        raise other_program(service.folder.path)
+    _logger.info("This program was being applied with --history %s, which will now be done again.", history)
+    await service.reviser.apply(configuration, cast(History, history), is_dry=False)
+
+
+async def apply_stopped(
+    configuration: Configuration,
+    data: Path,
+    history: History | None,
+    is_dry: bool,
+    on_progress: Callable[[Mapping[str, Any]], None],
+) -> Report:
+    """Sinks get the differences when the service next runs."""
+    with open_folder(data, None) as folder, threads() as executors:
+        first = Version(folder.identity.sources).compile()
+        books = await run_on(executors.engine, partial(new_books, first, {}, False, DiskMemory(data)))
+        recovery = await run_on(executors.engine, partial(recover, folder, books, bool))
+        service, stop = Service(books, None, folder, recovery or Recovery(), Clock(), executors), asyncio.Event()
+        async with _running(service, stop):
+            applying = asyncio.create_task(service.reviser.apply(configuration, history, is_dry=is_dry))
+            while (await asyncio.wait([applying], timeout=_PROGRESS_SECONDS))[1]:
+                if service.reviser.activity:
+                    on_progress(msgspec.to_builtins(service.reviser.activity))
+            report = applying.result()
+            stop.set()
+    return report
+
+
+@asynccontextmanager
+async def _running(service: Service, stop: asyncio.Event) -> AsyncIterator[None]:
+    """Runs it during the block, and on until it stops. A failure in the block stops it."""
+    running = asyncio.create_task(service.run(stop))
+    try:
+        yield
+    except BaseException:
+        stop.set()
+        raise
+    finally:
+        await running
 
 
 @contextmanager

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from postline.adapters.rejects import REJECTS
 from postline.daemon.piles import Pile, Standing
+from postline.views.conforming import conformed_records
 from postline.views.events import Code, Outcome, record_schema
 from postline.views.plan.program import Program
 from postline.views.plan.types import TIMESTAMP
@@ -94,14 +95,25 @@ class Register:
     """By input, `counts` has each of COUNTED, which explain what is filed now by the answers that were given."""
 
     def __init__(self, program: Program, kept: Callable[[pa.Table], pa.Table]) -> None:
-        self._names = pa.array([element.name for element in program.inputs], pa.string())
-        self._rejects, self._parked = Pile(_REJECTS, kept), Pile(_PARKED, kept)
-        self._records = {
-            element.name: Pile(record_schema(element).insert(0, pa.field("_event", pa.int64())), kept)
-            for element in program.inputs
-        }
+        self._kept, self._rejects, self._parked = kept, Pile(_REJECTS, kept), Pile(_PARKED, kept)
+        self._records: dict[str, Pile] = {}
+        self.adopt(program)
         self._next_place = 0
         self.counts = defaultdict[str, Counter[str]](Counter)
+
+    def adopt(self, program: Program) -> None:
+        """Its inputs may have more columns, and there may be more of them."""
+        self._names = pa.array([element.name for element in program.inputs], pa.string())
+        old, self._records = self._records, {}
+        for element in program.inputs:
+            schema, pile = record_schema(element).insert(0, pa.field("_event", pa.int64())), old.get(element.name)
+            self._records[element.name] = (
+                pile if pile and next(pile.now.slices()).schema == schema else Pile(schema, self._kept)
+            )
+            for rows in pile.now.slices() if pile and pile is not self._records[element.name] else ():
+                for batch in rows.to_batches():
+                    records = conformed_records(batch.drop_columns("_event"), schema.remove(0))
+                    self._records[element.name].add(pa.table(records.add_column(0, "_event", batch["_event"])))
 
     @property
     def reject_count(self) -> int:

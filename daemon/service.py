@@ -1,17 +1,20 @@
 """The service: recovered books, joined to their sources, sinks and snapshots by the commit loop."""
 
 import asyncio
-import logging
-from collections.abc import Collection, Mapping
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
 
-from postline.adapters.contract import Adapter, Writer
+from postline.adapters.arrivals import Arrival
+from postline.adapters.contract import Adapter
 from postline.daemon.books import Books
 from postline.daemon.commit_loop import CommitLoop
+from postline.daemon.configuration import Configuration, Home
 from postline.daemon.connection import State
 from postline.daemon.delivery import Delivery
+from postline.daemon.edges import Inward, Outward, end, writer_of
+from postline.daemon.errors import UserError
+from postline.daemon.history.reviser import Reviser
 from postline.daemon.housekeeping import Housekeeper
 from postline.daemon.intake import Intake
 from postline.daemon.local_books import LocalBooks
@@ -21,76 +24,63 @@ from postline.daemon.shelver import Shelver
 from postline.daemon.snapshotting import Snapshotter
 from postline.daemon.storage.folder import DataFolder
 from postline.daemon.storage.recovery import Recovery
-from postline.daemon.storage.restores import Restores
-from postline.daemon.storage.unmet import UnmetSinks
-from postline.daemon.subscriptions import Subscriptions, watches_of
+from postline.daemon.subscriptions import Subscriptions
 from postline.daemon.surroundings import Clock, Executors
 from postline.daemon.timekeeping import Timekeeper
-from postline.views.engine import Engine
-from postline.views.locals import with_local_streams
+from postline.daemon.workshop import Workshop
 from postline.views.plan.program import Program
 from postline.views.runtime.buffer import Memory
-
-FLUSH_SECONDS_MAX = 5.0
-_CLOSE_SECONDS_MAX = 1.0
-_logger = logging.getLogger(__name__)
 
 
 def new_books(
     program: Program, adapters: Mapping[str, Adapter], show_local: bool = False, cold_memory: Memory | None = None
 ) -> Books:
-    """Compile an engine that watches the windows of each sink, and all of them for subscribers."""
-    watches = watches_of(program) + [
-        (name, output)
-        for name, adapter in adapters.items()
-        for output in (adapter.sink.outputs if adapter.sink else ())
-        if program[output].is_window
-    ]
-    engine = Engine(with_local_streams(program) if show_local else program, watches=watches, cold_memory=cold_memory)
-    return (LocalBooks if show_local else Books)(program, engine)
+    workshop = Workshop(adapters, show_local, cold_memory)
+    return (LocalBooks if show_local else Books)(program, workshop.engine(program), workshop)
 
 
 class Service:
     def __init__(
         self,
         books: Books,
-        adapters: Mapping[str, Adapter],
+        adapters: Mapping[str, Adapter] | None,
         folder: DataFolder,
         recovery: Recovery,
         clock: Clock,
         executors: Executors,
         log_settings: LogSettings = KEEP_ALL,
     ) -> None:
-        self.program = books.program
-        self.writer = Writer(folder.log_id, folder.epoch, recovery.commit, folder.places)
+        """One with no `adapters` is there only to have a program applied."""
+        self.folder, self._adapters, self._log_settings = folder, adapters, log_settings
+        self.writer = writer_of(folder, recovery.commit)
         self.loop = CommitLoop(books, folder.log, clock, executors, recovery.commit, recovery.progress)
-        sources = {name: adapter.source for name, adapter in adapters.items() if adapter.source is not None}
-        self.intake = Intake(self.program, sources, self.loop, recovery.progress)
-        self.timekeeper = Timekeeper(books.engine, self.loop, self.intake) if books.engine.has_clocks else None
-        self.loop.timekeeper = self.timekeeper
-        restores = Restores(folder.path, folder.epoch, self.program)
-        unmet = UnmetSinks(folder.path, (name for name in adapters if adapters[name].sink), recovery.commit)
-        self.deliveries = [
-            Delivery(
-                name,
-                adapter.sink,
-                self.program,
-                self.loop,
-                replace(self.writer, rewind=partial(restores.rewind, name)),
-                recovery.snapshot_commit,
-                name in log_settings.may_skip,
-                unmet,
-            )
-            for name, adapter in adapters.items()
-            if adapter.sink is not None
-        ]
-        self.subscriptions = Subscriptions(self.loop, recovery.snapshot_commit)
-        self.loop.followers += [*self.deliveries, self.subscriptions]
+        self._inward = Inward(self.loop, adapters, recovery.progress)
+        self._outward = Outward(self.loop, adapters or {}, folder, log_settings, recovery.watched_since)
+        self.deliveries: list[Delivery] = [*self._outward.deliveries]  # It stays one list, which others hold.
         self.shelver = Shelver(books.spills, self.loop)
         self.snapshotter = Snapshotter(self.loop, folder.snapshots, recovery, self.deliveries, self.shelver)
         self.memory = MemoryLimit(self.loop)
         self.housekeeper = Housekeeper(folder, self.loop, self.deliveries, log_settings)
+        self.reviser = Reviser(self.loop, folder, self._handing_over, self.snapshotter.hasten)
+        self.home = Home(Path(), {})
         self.is_stopping = False
+        self._tasks = asyncio.TaskGroup()
+
+    @property
+    def program(self) -> Program:
+        return self.loop.books.program
+
+    @property
+    def intake(self) -> Intake:
+        return self._inward.intake
+
+    @property
+    def timekeeper(self) -> Timekeeper | None:
+        return self._inward.timekeeper
+
+    @property
+    def subscriptions(self) -> Subscriptions:
+        return self._outward.subscriptions
 
     def obstacles(self) -> list[str]:
         """Why it is not ready. An adapter that is merely down is no reason, since posting goes on without it."""
@@ -102,44 +92,57 @@ class Service:
     async def run(self, stop: asyncio.Event) -> None:
         """Serve until told to stop. Then end intake, commit what was taken in, flush the sinks and take a snapshot."""
         try:
-            async with asyncio.TaskGroup() as tasks:
+            async with self._tasks as tasks:
                 committing = tasks.create_task(self.loop.run())
                 shelving = tasks.create_task(self.shelver.run())
                 housekeeping = tasks.create_task(self.housekeeper.run())
                 snapshotting = tasks.create_task(self.snapshotter.run())
-                delivering = [tasks.create_task(delivery.run()) for delivery in self.deliveries]
-                feeding = [tasks.create_task(feed.run()) for feed in self.intake.feeds]
-                ticking = [tasks.create_task(self.timekeeper.run())] if self.timekeeper else []
+                revising = tasks.create_task(self.reviser.run())
+                self._outward.start(tasks)
+                self._inward.start(tasks)
                 await stop.wait()
                 self.is_stopping = True
-                await _end([*ticking, *feeding, housekeeping])
-                if self.timekeeper:
-                    await self.timekeeper.flush()
+                async with self.reviser.swapping:
+                    revising.cancel()
+                    await asyncio.gather(end([housekeeping]), self._inward.end(), asyncio.wait([revising]))
                 await self.loop.drain()
-                await asyncio.gather(self._flush(), self.subscriptions.finish())
+                await self._outward.flush()
                 self.snapshotter.finish()
-                await _end(delivering)
+                await self._outward.end()
                 await snapshotting
                 shelving.cancel()
                 committing.cancel()
         except BaseExceptionGroup as failures:
             raise _first(failures) from None
 
-    async def _flush(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(FLUSH_SECONDS_MAX):
-                await asyncio.gather(*(delivery.flush() for delivery in self.deliveries))
-        for delivery in self.deliveries:
-            if delivery.delivered != self.loop.durable:
-                _logger.warning("Sink %s is behind. It will catch up after the next start.", delivery.name)
+    @asynccontextmanager
+    async def _handing_over(self, since: int, configuration: Configuration | None) -> AsyncIterator[None]:
+        """A new program's sinks connect once it is live. Sources go on meanwhile, and only then connect anew."""
+        if configuration is None:
+            await self._outward.reach(since)
+            self._outward.rewatch(since)
+            yield
+            return
+        await self._outward.flush()
+        await self._outward.end()
+        try:
+            yield
+        except (UserError, OSError):
+            self._connect_sinks(since)
+            raise
+        self._adapters, self._log_settings = configuration.adapters, configuration.log
+        self.housekeeper.use(configuration.log)
+        self._connect_sinks(since)
+        await self._inward.end()
+        await (await self.loop.submit(Arrival({})))
+        _, progress = await self.loop.read(lambda _: self.loop.progress())
+        self._inward = Inward(self.loop, self._adapters if configuration.home else None, progress)
+        self._inward.start(self._tasks)
 
-
-async def _end(tasks: Collection[asyncio.Task[None]]) -> None:
-    """Cancel again and again, since a client library may swallow a cancellation or be slow to close."""
-    while tasks:
-        for task in tasks:
-            task.cancel()
-        _, tasks = await asyncio.wait(tasks, timeout=_CLOSE_SECONDS_MAX)
+    def _connect_sinks(self, since: int) -> None:
+        self._outward = Outward(self.loop, self._adapters or {}, self.folder, self._log_settings, since)
+        self.deliveries[:] = self._outward.deliveries
+        self._outward.start(self._tasks)
 
 
 def _first(failure: BaseException) -> BaseException:

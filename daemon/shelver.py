@@ -18,8 +18,12 @@ _logger = logging.getLogger(__name__)
 
 class Shelver:
     def __init__(self, spills: Spills, loop: CommitLoop) -> None:
-        self._spills, self._shelves, self._loop = spills, list(spills.shelves.values()), loop
+        self._spills, self._loop = spills, loop
         self._writing, self._stopped = asyncio.Lock(), threading.Event()
+
+    @property
+    def _shelves(self) -> list[IdShelf]:
+        return [*self._spills.shelves.values()]
 
     async def run(self) -> None:
         loop, spills = self._loop, self._spills

@@ -32,14 +32,14 @@ class Snapshotter:
         self._loop, self._store, self._deliveries, self._shelver = loop, store, deliveries, shelver
         self._state_bytes = recovery.snapshot_bytes
         self._weight_before = -_weight(recovery.replayed_bytes, recovery.replayed_entries)
-        self._is_finishing = False
+        self._is_finishing, self._is_hastened = False, bool(recovery.revised_commit)
         self._taking = asyncio.Lock()
 
     async def run(self) -> None:
         """Take snapshots as they fall due. After `finish`, take a last one and return."""
         while True:
-            await self._loop.changed.until(lambda: self._is_finishing or self._is_due())
-            is_last = self._is_finishing
+            await self._loop.changed.until(lambda: self._is_finishing or self._is_hastened or self._is_due())
+            is_last, self._is_hastened = self._is_finishing, False
             await self.take()
             if is_last:
                 return
@@ -48,6 +48,11 @@ class Snapshotter:
         """See to it that there is a snapshot of the last durable commit, or give the reason why there is none."""
         async with self._taking:
             return await self._take() if self._loop.durable > self.commit else None
+
+    def hasten(self) -> None:
+        """Take the next one at once, since recovery would otherwise have to do a revision again."""
+        self._is_hastened = True
+        self._loop.changed.notify()
 
     def finish(self) -> None:
         self._is_finishing = True
@@ -61,12 +66,14 @@ class Snapshotter:
     async def _take(self) -> OSError | None:
         loop = self._loop
         await run_on(loop.executors.background, partial(loop.engine.compile_copy, None))
-        async with copying(loop, lambda books: (books.copy_state(), (loop.progress(), books.spills.counts()))) as begun:
-            commit, copies, (progress, spills) = begun
+        async with copying(
+            loop, lambda books: (books.copy_state(), (loop.progress(), books.spills.counts(), books.engine.next_event))
+        ) as begun:
+            commit, copies, (progress, spills, next_event) = begun
             self._weight_before = _weight(loop.written_bytes, loop.written_entries)
             for delivery in self._deliveries:
                 delivery.advance_places(commit)
-            write = partial(self._store.write, Snapshot(commit, progress, spills, self._slices(copies)))
+            write = partial(self._store.write, Snapshot(commit, progress, spills, self._slices(copies), next_event))
             try:
                 await self._shelver.flush()
                 self._state_bytes = await run_on(loop.executors.background, write)

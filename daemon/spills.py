@@ -3,7 +3,7 @@
 The log notes each spill and holds what was recalled, so a replay needs no shelf.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -18,12 +18,23 @@ class Spills:
 
     def __init__(self, engine: Engine) -> None:
         self.ids, self.hot_ids = engine.ids, HOT_IDS
-        self.shelves: Mapping[str, IdShelf] = {}
+        self.shelves: dict[str, IdShelf] = {}
+        self._open: Callable[[str], IdShelf] | None = None
+        self._key = 0
 
-    def use(self, shelves: Mapping[str, IdShelf], log_id: str) -> None:
-        self.shelves = shelves
-        for ids in self.ids.values():
-            ids.key.held = int(log_id[:15], 16)
+    def use(self, open_shelf: Callable[[str], IdShelf], log_id: str) -> None:
+        self.shelves, self._open, self._key = {}, open_shelf, int(log_id[:15], 16)
+        self._open_all()
+
+    def adopt(self, engine: Engine) -> None:
+        self.ids = engine.ids
+        self._open_all()
+
+    def _open_all(self) -> None:
+        if self._open:
+            self.shelves = {name: self.shelves.get(name) or self._open(name) for name in self.ids}
+            for ids in self.ids.values():
+                ids.key.held = self._key
 
     def due(self) -> list[str]:
         return [name for name in self.shelves if self.ids[name].table.count.held >= self.hot_ids]

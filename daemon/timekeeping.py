@@ -15,7 +15,6 @@ from postline.daemon.bounds import Awaited, Bounds
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.connection import State
 from postline.daemon.intake import Intake
-from postline.views.engine import Engine
 from postline.views.events import Time
 
 STEP_SECONDS = 0.25
@@ -24,14 +23,14 @@ _STEP_SECONDS_MAX = 1.0  # After a longer step the process is taken to have been
 
 
 class Timekeeper:
-    def __init__(self, engine: Engine, loop: CommitLoop, intake: Intake) -> None:
+    def __init__(self, loop: CommitLoop, intake: Intake) -> None:
         self._loop, self._feeds = loop, intake.feeds
         self._counted_at = loop.clock.steady()
         self._unlogged_seconds = 0.0
         self._has_caught_up = False  # At some moment of this step. Under load, some record waits at most moments.
         self._tick: asyncio.Future[tuple[int, Entry]] | None = None
         # These belong to the engine's thread, though the loop reads the last.
-        self._engine, self._bounds = engine, Bounds(engine.program)
+        self._bounds = Bounds(loop.engine.program)
         self._due_at_us = 0
 
     async def run(self) -> None:
@@ -64,10 +63,10 @@ class Timekeeper:
         return partial(self._time, arrival, source, awaited, elapsed)
 
     def passed(self, now_us: int) -> None:
-        self._due_at_us = now_us + (self._engine.quiet_us if self._engine.withheld_time is None else 0)
+        self._due_at_us = now_us + (self._loop.engine.quiet_us if self._loop.engine.withheld_time is None else 0)
 
     def _awaited(self, submitter: str | None = None) -> list[Awaited]:
         return [each for feed in self._feeds for each in feed.awaited(is_submitting=feed.name == submitter)]
 
     def _time(self, arrival: Arrival, source: str | None, awaited: list[Awaited], elapsed: int, now_us: int) -> Time:
-        return Time(now_us, elapsed, self._bounds.of(arrival, source, awaited, self._engine.withheld_time, now_us))
+        return Time(now_us, elapsed, self._bounds.of(arrival, source, awaited, self._loop.engine.withheld_time, now_us))

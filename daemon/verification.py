@@ -29,8 +29,9 @@ from postline.daemon.storage.restores import read_record
 from postline.daemon.storage.segments import Segments
 from postline.daemon.storage.snapshots import Snapshot, Snapshots
 from postline.views.events import Posting
+from postline.views.operators.state import is_guide
 from postline.views.plan.program import Program
-from postline.views.sql import compile_program
+from postline.views.sql.versions import Version
 
 _SPILLS_WITHOUT_END = 1 << 62
 
@@ -82,8 +83,7 @@ def _check_files(path: Path, log: Segments) -> int:
 
 
 def _program_of(identity: Identity, path: Path) -> Program:
-    modules = {name: text for name, text in identity.sources.items() if len(Path(name).parts) > 1}
-    program = compile_program({name: text for name, text in identity.sources.items() if name not in modules}, modules)
+    program = Version(identity.sources).compile()
     if program.fingerprint != identity.fingerprint:
         raise Damaged(path / "identity.json", "its program does not have its fingerprint")
     return program
@@ -129,6 +129,8 @@ class _Comparison:
 
     def _compare_outputs(self, posting: Posting) -> None:
         reader, frame = next(self._frames)
+        if "adjusted" in frame.notes or "revision" in frame.notes:  # These hold differences, which no pass gives.
+            return
         unreplayed, _ = entries.outbound_parts(REJECTS.name)  # These are the answers and their evidence, respelled.
         parts = reader.batches(frame, lambda part: not entries.is_replayed(part) and part != unreplayed)
         logged = {part: pa.Table.from_batches(batches) for part, batches in parts.items()}
@@ -152,9 +154,16 @@ class _Comparison:
                 raise Differs(f"The {what} in {path} differs: it holds {stored}, and the replay gives {again}.")
         tables, state = dict(snapshot.slices), books.snapshot()
         for name in sorted(tables.keys() | state.keys()):
-            if found := _difference(tables.get(name), state.get(name), is_ordered=False):
+            if found := _difference(_results(tables.get(name)), _results(state.get(name)), is_ordered=False):
                 raise Differs(f"The table {name} in {path} differs: {found}.")
         self._verified.snapshots += 1
+
+
+def _results(table: pa.Table | None) -> pa.Table | None:
+    """Less the guides to restating, which depend on the snapshot from which a revision was worked out."""
+    if table is None:
+        return None
+    return table.drop_columns([name for name in table.column_names if is_guide(name)])
 
 
 def _difference(stored: pa.Table | None, again: pa.Table | None, *, is_ordered: bool) -> str | None:

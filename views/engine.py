@@ -8,22 +8,22 @@ from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 
+from postline.views.conforming import conformed_records
 from postline.views.events import ANSWERS, Events, Posting, record_schema
 from postline.views.operators.dataflow import Dataflow
-from postline.views.operators.grouped import GroupedWindow
-from postline.views.operators.ids import LastingIds, RecentIds
+from postline.views.operators.ids import LastingIds
 from postline.views.operators.missing_keys import read_keys
 from postline.views.operators.nodes import scratch_of
 from postline.views.operators.posting_pass import PostingPass
+from postline.views.operators.state import input_cells, input_state, view_cells, view_state
 from postline.views.operators.waits import MISSED_KEY
 from postline.views.plan.derived import with_indexes
 from postline.views.plan.program import Access, Program
 from postline.views.runtime.buffer import Arena, Memory
+from postline.views.runtime.comparison import Comparer
 from postline.views.runtime.id_entries import as_array, as_buffer
-from postline.views.runtime.rows import Rows
 from postline.views.runtime.schedule import END_OF_TIME
 from postline.views.runtime.transfer import Copier, Copy, Saver
-from postline.views.staging import Cell
 
 _NO_ANSWERS = ANSWERS.empty_table()
 _PARKED = pa.schema([("event", pa.int64()), ("input", pa.string()), ("reason", pa.string())])
@@ -40,12 +40,15 @@ class Engine:
         capacity: int = 1024,
         seed: int | None = None,
         cold_memory: Memory | None = None,
+        keeps_parked: Collection[str] = (),
+        begins: bool = True,
     ) -> None:
         """Compile a program.
 
         `outputs` limits the streams and deletions in a Posting. `watches` are the (watcher, window) pairs that
         `changed_rows` serves. `capacity` is the rows that each structure starts with, and `seed` that of the hashes.
-        Parked events are kept in `cold_memory`.
+        Parked events are kept in `cold_memory`, also for the inputs in `keeps_parked`, which cannot park any more.
+        An engine that will take over from another does not begin.
         """
         self.program, self.next_event = program, 0
         readable = [
@@ -54,77 +57,84 @@ class Engine:
         emitted = [element.name for element in readable if outputs is None or element.name in outputs]
         arena = Arena(capacity, secrets.randbits(63) if seed is None else seed, cold_memory)
         self.cold_memory = arena.cold.memory
-        self._dataflow = Dataflow(arena, with_indexes(program), emitted)
-        self._windows = self._dataflow.windows
-        self._marks = {(watcher, name): self._windows[name].table.add_marks() for watcher, name in watches}
-        self._pass = PostingPass(self._dataflow)
-        waits = self._pass.waits
+        self.dataflow = Dataflow(arena, with_indexes(program), emitted, keeps_parked)
+        self._windows = self.dataflow.windows
+        self._marks = {(watcher, name): self._windows[name].table.add_marks(watcher) for watcher, name in watches}
+        self.posting_pass = PostingPass(self.dataflow)
+        self.waits = waits = self.posting_pass.waits
         self._missed_keys = Copier(waits, [waits.layout.columns[MISSED_KEY]], lambda wait, _: [wait.get(MISSED_KEY)])
         self._schemas = {element.name: record_schema(element) for element in program.inputs}
         self._readers = {name: Copier(w.table, w.element.columns, w.show) for name, w in self._windows.items()}
         self._parked = {
             source.element.name: Copier(rows, rows.layout.columns[:2], lambda record, _: record.read()[:2])
-            for source in self._pass.inputs
+            for source in self.posting_pass.inputs
             if (rows := source.parked)
         }
-        self.ids = {s.element.name: s.ids for s in self._pass.inputs if isinstance(s.ids, LastingIds)}
-        self._state = self._name_state()
-        self._cells = self._name_cells()
-        checks = [check for _, check in self._dataflow.checks]
-        self._all_rows = [*self._state.values(), *scratch_of(self._dataflow.nodes.values(), checks)]
-        self._savers = {name: Saver(rows) for name, rows in self._state.items()}
-        self._pass.kernel.compile()
-        if keyless := [w for w in self._windows.values() if isinstance(w, GroupedWindow) and not w.element.key]:
-            self._pass.begin(keyless[::-1])  # A total of totals must be there to take the first of them.
-
-    def _name_state(self) -> dict[str, Rows]:
-        dataflow = self._dataflow
-        parts = {name: node.tables for name, node in dataflow.nodes.items()}
-        parts |= {f"rule {number}": pipe.tables for number, (_, pipe) in enumerate(dataflow.rules)}
-        state: dict[str, Rows] = {
-            f"{name}.{n}": table for name, tables in parts.items() for n, table in enumerate(tables)
+        self.ids = {s.element.name: s.ids for s in self.posting_pass.inputs if isinstance(s.ids, LastingIds)}
+        self.view_state, self.view_cells = view_state(self.dataflow), view_cells(self.dataflow)
+        self.input_state, self.input_cells = (
+            input_state(self.posting_pass),
+            input_cells(self.dataflow, self.posting_pass),
+        )
+        self._state, self._cells = self.view_state | self.input_state, self.view_cells | self.input_cells
+        self._comparers = {
+            name: Comparer(window.table, window.element.columns, window.element.key, window.show)
+            for name, window in self._windows.items()
+            if window.table.marks
         }
-        for source in self._pass.inputs:
-            ids = source.ids.rows if isinstance(source.ids, RecentIds) else None
-            for kind, rows in (("recent ids", ids), ("parked", source.parked)):
-                if rows:
-                    state[f"{source.element.name}.{kind}"] = rows
-        return {name.lower(): rows for name, rows in state.items()} | {"waits": self._pass.waits}
-
-    def _name_cells(self) -> dict[str, Cell]:
-        clocks = self._dataflow.clocks.all
-        cells = {f"{name}.{part}": cell for name, clock in clocks.items() for part, cell in clock.cells.items()}
-        cells |= {
-            f"{s.element.name}.forgotten": s.ids.forgotten for s in self._pass.inputs if isinstance(s.ids, RecentIds)
-        }
-        for name, ids in self.ids.items():
-            cells |= {f"{name}.id key": ids.key, f"{name}.spills": ids.spills}
-        return {name.lower(): cell for name, cell in cells.items()} | {"nulled": self._dataflow.workspace.values_nulled}
+        checks = [check for _, check in self.dataflow.checks]
+        self._all_rows = [*self._state.values(), *scratch_of(self.dataflow.nodes.values(), checks)]
+        self.savers = {name: Saver(rows) for name, rows in self._state.items()}
+        self.posting_pass.kernel.compile()
+        if begins:
+            self.posting_pass.beginning(bool, None)()
 
     @property
     def has_clocks(self) -> bool:
         """Whether a tick can change anything."""
-        return bool(self._dataflow.clocks.all)
+        return bool(self.dataflow.clocks.all)
 
     @property
     def quiet_us(self) -> int:
         """How much time can pass before a row expires or a bucket closes."""
-        return min((ageing.quiet_us for _, ageing, _ in self._pass.expiries.windows), default=END_OF_TIME)
+        return min((ageing.quiet_us for _, ageing, _ in self.posting_pass.expiries.windows), default=END_OF_TIME)
 
     @property
     def withheld_time(self) -> int | None:
         """The latest event time that a bound keeps a clock from, if any."""
-        times = (clock.withheld for clock in self._dataflow.clocks.all.values())
+        times = (clock.withheld for clock in self.dataflow.clocks.all.values())
         return max((time for time in times if time is not None), default=None)
 
     @property
     def values_nulled(self) -> int:
         """How many values an expiry has left NULL, because they could not be computed."""
-        return self._dataflow.workspace.values_nulled.held
+        return self.dataflow.workspace.values_nulled.held
+
+    @property
+    def late_rows(self) -> dict[str, int]:
+        """By window that an ASOF lookup reads: the changes that came after an event that they would have served."""
+        return {name: cell.held for name, cell in self.dataflow.lateness.late_rows.items()}
+
+    @property
+    def first_affected(self) -> int | None:
+        """No earlier event has missed a late row of a window that restates. Any thread may ask."""
+        first = self.dataflow.lateness.first_affected.held
+        return None if first == END_OF_TIME else first
+
+    def forget_lateness(self) -> None:
+        self.dataflow.lateness.first_affected.held = END_OF_TIME
 
     def ir(self) -> str:
         """The LLVM IR of a pass."""
-        return self._pass.kernel.ir()
+        return self.posting_pass.kernel.ir()
+
+    @property
+    def parking_inputs(self) -> list[str]:
+        return [*self._parked]
+
+    def conformed(self, records: Mapping[str, pa.RecordBatch]) -> dict[str, pa.RecordBatch]:
+        """Records that may have been made for an earlier version of their inputs."""
+        return {name: conformed_records(batch, self._schemas[name]) for name, batch in records.items()}
 
     def post(self, events: Events) -> Posting:
         """One pass, which releases the GIL."""
@@ -134,22 +144,23 @@ class Engine:
         for name, entries in events.recalled.items():
             self.ids[name].table.add(as_buffer(entries))
         first_event = self.next_event
-        self._pass.post(events, first_event)
+        self.posting_pass.post(events, first_event)
         self.next_event += len(events)
         for rows in self._all_rows:
             rows.tidy()
         streams: dict[str, pa.Table] = {}
         deletions: dict[str, pa.Table] = {}
-        for name, outbox in self._dataflow.outboxes.items():
+        for name, outbox in self.dataflow.outboxes.items():
             if (table := outbox.take()) is not None:
                 (deletions if name in self._windows else streams)[name] = table
-        answers = self._pass.answers.outbox.take()
+        answers = self.posting_pass.answers.outbox.take()
         return Posting(
             first_event,
             _NO_ANSWERS if answers is None else answers,
             streams,
             deletions,
-            self._pass.expiries.rejects.take(),
+            self.posting_pass.expiries.rejects.take(),
+            self.posting_pass.answers.retries.take() if answers is not None else None,
         )
 
     def rows(self, window: str) -> pa.Table:
@@ -166,7 +177,7 @@ class Engine:
 
     def compile_copy(self, window: str | None) -> None:
         """Any thread may call this, to spare the engine's own a pause. With no window, it is for a snapshot."""
-        for copier in [self._readers[window]] if window else self._savers.values():
+        for copier in [self._readers[window]] if window else self.savers.values():
             if window or not copier.is_empty:
                 copier.every_kernel.compile()
 
@@ -183,9 +194,20 @@ class Engine:
         marks = self._marks[watcher, window]
         marks.replace(marks.capacity.held)
 
+    def forget_all_changes(self) -> None:
+        for watcher, window in self._marks:
+            self.forget_changes(watcher, window)
+
+    def compare(self, window: str, other: pa.Table, *, is_whole: bool) -> pa.Array:
+        """For a window that is watched: see Comparer."""
+        return self._comparers[window].compare(other, is_whole=is_whole)
+
     def compile_parked(self) -> None:
         """As `compile_copy`, for finding, dropping and waking parked events."""
-        for kernel in (self._pass.intervening_kernel, *(copier.found_kernel for copier in self._parked.values())):
+        for kernel in (
+            self.posting_pass.intervening_kernel,
+            *(copier.found_kernel for copier in self._parked.values()),
+        ):
             kernel.compile()
 
     def parked(self, among: pa.Array | None = None) -> pa.Table:
@@ -206,14 +228,14 @@ class Engine:
         """For each input that has parked events, their count and the number of the oldest."""
         return {
             source.element.name: (parked.count.held, parked.oldest.held)
-            for source in self._pass.inputs
+            for source in self.posting_pass.inputs
             if (parked := source.parked) and parked.count.held
         }
 
     def window_sizes(self) -> dict[str, tuple[int, int]]:
         """The rows and bytes that each element holds, with the bytes of the indexes and inner queries that it needs."""
         sizes: dict[str, tuple[int, int]] = {}
-        for node in self._dataflow.nodes.values():
+        for node in self.dataflow.nodes.values():
             if node.tables:
                 rows, size = sizes.get(title := node.element.title, (0, 0))
                 own_rows = node.tables[0].count.held if node.element.part_of is None and node.window else rows
@@ -222,7 +244,7 @@ class Engine:
 
     def lookup_counts(self) -> list[tuple[str, str, int, int]]:
         """For each lookup: its view, its window, and how often it has found a row and has not."""
-        steps = [step for pipe in self._dataflow.pipes for step in pipe.lookups]
+        steps = [step for pipe in self.dataflow.pipes for step in pipe.lookups]
         return [(step.owner, step.window.element.title, step.found.held, step.missed.held) for step in steps]
 
     def snapshot(self) -> dict[str, pa.Table]:
@@ -234,11 +256,11 @@ class Engine:
         counters = {"next_event": [self.next_event], **{name: [cell.held] for name, cell in self._cells.items()}}
         tables = {f"{name.lower()}.ids": {"entry": as_array(ids.table.entries())} for name, ids in self.ids.items()}
         copies = {name: Copy.of(pa.table(columns)) for name, columns in (tables | {_COUNTERS: counters}).items()}
-        return copies | {name: saver.slices() for name, saver in self._savers.items()}
+        return copies | {name: saver.slices() for name, saver in self.savers.items()}
 
     def restore(self, tables: Mapping[str, pa.Table]) -> None:
         """Replace the state by a snapshot."""
-        for name, saver in self._savers.items():
+        for name, saver in self.savers.items():
             saver.load(tables[name])
         for name, ids in self.ids.items():
             ids.table.clear()
@@ -247,3 +269,12 @@ class Engine:
         self.next_event = counters["next_event"]
         for name, cell in self._cells.items():
             cell.held = counters[name]
+
+    def restore_views(self, tables: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
+        """As `restore`, for a replay: without ids or parked events. Gives the latter instead, by input."""
+        for name in self.view_state:
+            self.savers[name].load(tables[name])
+        for name, cell in self.view_cells.items():
+            cell.held = tables[_COUNTERS][name][0].as_py()
+        parked = {element.name: tables.get(f"{element.name.lower()}.parked") for element in self.program.inputs}
+        return {name: table for name, table in parked.items() if table is not None}

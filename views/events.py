@@ -18,6 +18,7 @@ class Op(IntEnum):
     DELETE = 3
     REFUSED = 4  # Its decoder rejected it. It takes an event number, and the engine says nothing of it.
     RETRY = 5  # An operator's, to a stream. It takes its id over from an event that was rejected or dropped.
+    PASSED_OVER = 6  # In a replay, one that did not post. It only moves the clocks.
 
 
 class Outcome(IntEnum):
@@ -81,9 +82,23 @@ class Events:
     # An operator's doing, before any record posts. Both are the int64 numbers of parked events.
     dropped: Mapping[str, pa.Array] = field(default_factory=dict)  # By input. They get no answer.
     woken: pa.Array | None = None  # They are tried again.
+    verdicts_stand: bool = False  # They have posted before, so no id is looked for and no row is checked.
 
     def __len__(self) -> int:
         return sum(batch.num_rows for batch in self.records.values())
+
+
+def order_of(events: Events) -> pa.Array:
+    """Their `order`, also if they have none."""
+    if events.order is not None:
+        return events.order
+    runs = (position.to_bytes(2, "little") * len(batch) for position, batch in enumerate(events.records.values()))
+    return pa.Array.from_buffers(pa.uint16(), len(events), [None, pa.py_buffer(b"".join(runs))])
+
+
+def stream_schema(stream: Element) -> pa.Schema:
+    """That of its records in a Posting."""
+    return pa.schema([*((column.name, column.type.arrow) for column in stream.columns), ("_event", pa.int64())])
 
 
 ANSWERS = pa.schema(
@@ -95,6 +110,15 @@ ANSWERS = pa.schema(
         ("code", pa.int64()),  # NULL unless rejected.
         ("repeat", pa.bool_()),  # Its id already had this answer, so it is not filed again.
         ("reason", pa.string()),
+    ]
+)
+
+
+RETRIES = pa.schema(  # Where each parked event posted.
+    [
+        ("event", pa.int64()),
+        ("after", pa.int64()),  # So many of the pass's events.
+        ("has_clocks_moved", pa.bool_()),  # For the next of them.
     ]
 )
 
@@ -125,3 +149,4 @@ class Posting:
     streams: Mapping[str, pa.Table]
     deletions: Mapping[str, pa.Table]
     generated_rejects: pa.Table | None = None
+    retries: pa.Table | None = None  # As RETRIES.

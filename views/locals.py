@@ -11,11 +11,10 @@ from functools import partial
 import pyarrow as pa
 
 from postline.views.engine import Engine
-from postline.views.events import Events, Op, record_schema
+from postline.views.excerpts import CannotLoad, as_copy, load_copies
 from postline.views.operators.dataflow import stored_windows
-from postline.views.plan.derived import references, with_indexes
+from postline.views.plan.derived import with_indexes
 from postline.views.plan.program import Access, Element, Program
-from postline.views.plan.selects import Select
 from postline.views.plan.types import Kind
 
 
@@ -63,24 +62,17 @@ def window_reader(engine: Engine, name: str) -> Callable[[], pa.Table]:
 
 
 def _worked_out(windows: list[Element], kept: Mapping[str, pa.Table]) -> pa.Table:
-    """The last of the windows. Kept rows enter by a stream, since an input window would refuse a NULL key."""
+    """The last of the windows."""
     elements: list[Element] = []
-    feeds = {}
     for window in windows:
         if window.name in kept:
-            feeds[window.name] = feed = Element(f"{window.name} as kept", Access.INPUT, False, window.columns)
-            select = Select(feed.name, (), references(feed))
-            elements += feed, Element(window.name, Access.LOCAL, True, window.columns, window.key, (select,))
+            elements += as_copy(window)
         else:
             elements.append(replace(window, access=Access.OUTPUT) if window is windows[-1] else window)
     engine = Engine(Program(tuple(elements), (), (), (), ""), outputs=())
-    for name, feed in reversed(feeds.items()):
-        for batch in kept[name].to_batches():
-            ops = pa.repeat(pa.scalar(Op.UPSERT, pa.uint8()), len(batch))
-            answers = engine.post(
-                Events({feed.name: pa.record_batch([*batch.columns, ops], record_schema(feed))})
-            ).answers
-            if answers.num_rows:
-                cause = f"its rows cannot be worked out again: {answers['reason'][0]}"
-                raise CannotShow(f"{windows[-1].name} keeps no rows, and {cause}. Leave LOCAL out.")
+    try:
+        load_copies(engine, {window.name: kept[window.name] for window in reversed(windows) if window.name in kept})
+    except CannotLoad as error:
+        cause = f"its rows cannot be worked out again: {error}"
+        raise CannotShow(f"{windows[-1].name} keeps no rows, and {cause}. Leave LOCAL out.") from None
     return engine.rows(windows[-1].name)

@@ -21,6 +21,7 @@ _COMMANDS = {
     "explain": "show a program's dataflow, growth, and where events can park",
     "test": "run the scenario files beside a program",
     "run": "run a program as a service",
+    "apply": "change a service's program, rebuilding or keeping its history",
     "batch": "run a program over files",
     "post": "post JSON Lines to a running service",
     "view": "show a window's rows",

@@ -11,10 +11,11 @@ from urllib.parse import quote
 import msgspec
 
 from postline.daemon.client.changes import Change, follow
-from postline.daemon.client.transport import ClientError, Transport
+from postline.daemon.client.transport import ClientError, Refused, Transport, Unreachable
 from postline.daemon.client.values import Row, Where, filter_pairs, json_lines, row_type, typed_rows
 from postline.daemon.http.address import DEFAULT_URL
 from postline.daemon.http.tokens import checked, tokens_in
+from postline.daemon.program_files import read_all
 
 
 class Answer(msgspec.Struct):
@@ -133,6 +134,25 @@ class Client:
             return self._transport.request("GET", target, headers={"Last-Event-ID": _escaped(last)} if last else {})
 
         return follow(request, None if after is None else str(after), raw, on_break)
+
+    def apply(
+        self,
+        folder: str | Path,
+        history: Literal["rebuild", "keep"] | None = None,
+        dry_run: bool = False,
+        on_progress: Callable[[Mapping[str, Any]], None] | None = None,
+    ) -> dict[str, Any]:
+        """Send a program's folder, and give the report once it is live."""
+        body = msgspec.json.encode({"files": read_all(Path(folder)), "history": history, "dry_run": dry_run})
+        with self._transport.request("POST", _target(["admin", "apply"]), body) as response:
+            for line in map(msgspec.json.decode, response):
+                if "error" in line:
+                    raise Refused(409, line["error"])
+                if "report" in line:
+                    return dict(line["report"])
+                if on_progress and line["progress"]:
+                    on_progress(line["progress"])
+        raise Unreachable("The service went away. `postline status` shows which version of the program it has.")
 
     def status(self) -> dict[str, Any]:
         with self._transport.request("GET", "/v1/status") as response:

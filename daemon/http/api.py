@@ -41,9 +41,13 @@ _RECOVERING = "It is still recovering."
 class Api:
     def __init__(self, program: Program, background: Executor, show_local: bool) -> None:
         self.service: Service | None = None  # Until recovery ends.
-        self._program = program
+        self._first_program = program
         self._background = background
         self._show_local = show_local  # Then the service has LocalBooks.
+
+    @property
+    def _program(self) -> Program:
+        return self.service.program if self.service else self._first_program
 
     def routes(self) -> list[Route]:
         return [

@@ -6,11 +6,13 @@ from typing import Any
 import pyarrow as pa
 
 from postline.daemon.books import Entry
+from postline.daemon.history.revision import decoded, encoded
 from postline.daemon.register import EVIDENCE
 from postline.views.events import ANSWERS, Events, Posting, Time
 
 _INPUT, _STREAM, _DELETED, _RECALLED = "input/", "stream/", "deleted/", "recalled/"
 _GENERATED, _WITHDRAWALS, _DROPPED, _WOKEN = "generated_rejects", "withdrawals", "dropped/", "woken"
+_RETRIES = "retries"
 _EMPTY = {"answers": ANSWERS.empty_table(), "refusals": ANSWERS.empty_table(), "evidence": EVIDENCE.empty_table()}
 
 
@@ -20,6 +22,10 @@ def notes_of(entry: Entry) -> dict[str, Any]:
     notes = {"time_us": time.now, "first_event": entry.posting.first_event, "ignored_fields": ignored}
     if time.elapsed or time.bound is not None or time.is_final:
         notes["clocks"] = time.elapsed, time.bound, time.is_final
+    if entry.revision:
+        notes["revision"] = encoded([entry.revision])
+    if entry.adjusted is not None:
+        notes["adjusted"] = entry.adjusted
     if entry.spilled:
         notes["spilled"] = entry.spilled
     return notes
@@ -38,6 +44,7 @@ def parts_of(entry: Entry) -> Iterator[tuple[str, pa.RecordBatch]]:
         yield "order", pa.record_batch({"input": entry.events.order})
     tables = {
         _GENERATED: entry.posting.generated_rejects,
+        _RETRIES: entry.posting.retries,
         _WITHDRAWALS: entry.withdrawals,
         "answers": entry.posting.answers,
         "refusals": entry.refusals,
@@ -48,6 +55,14 @@ def parts_of(entry: Entry) -> Iterator[tuple[str, pa.RecordBatch]]:
     for name, table in tables.items():
         if table is not None and table.num_rows:
             yield from ((name, batch) for batch in table.to_batches())
+
+
+def input_part(name: str) -> str:
+    return _INPUT + name
+
+
+def stream_part(name: str) -> str:
+    return _STREAM + name
 
 
 def outbound_parts(output: str) -> tuple[str, str]:
@@ -66,10 +81,10 @@ def entry_from(notes: Mapping[str, Any], parts: Mapping[str, list[pa.RecordBatch
     order, woken = (parts[name][0].column(0) if name in parts else None for name in ("order", _WOKEN))
     events = Events(_under(_INPUT, parts), order, time, recalled, dropped, woken)
     tables = {name: pa.Table.from_batches(parts[name]) if name in parts else none for name, none in _EMPTY.items()}
-    generated, withdrawals = (
-        pa.Table.from_batches(parts[name]) if name in parts else None for name in (_GENERATED, _WITHDRAWALS)
+    generated, retries, withdrawals = (
+        pa.Table.from_batches(parts[name]) if name in parts else None for name in (_GENERATED, _RETRIES, _WITHDRAWALS)
     )
-    posting = Posting(notes["first_event"], tables["answers"], {}, {}, generated)
+    posting = Posting(notes["first_event"], tables["answers"], {}, {}, generated, retries)
     spilled = notes.get("spilled", ())
     return Entry(
         events,
@@ -79,6 +94,8 @@ def entry_from(notes: Mapping[str, Any], parts: Mapping[str, list[pa.RecordBatch
         notes["ignored_fields"],
         spilled=spilled,
         withdrawals=withdrawals,
+        revision=decoded(notes["revision"])[0] if "revision" in notes else None,
+        adjusted=notes.get("adjusted"),
     )
 
 

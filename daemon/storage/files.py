@@ -47,10 +47,14 @@ def sync_folder(path: Path) -> None:
         os.close(descriptor)
 
 
+def unfinished_path(path: Path) -> Path:
+    return path.with_name(path.name + _UNFINISHED)
+
+
 @contextmanager
 def creating(path: Path, finish: Callable[[Path], None] | None = None) -> Iterator[int]:
     """A descriptor to write to. The file takes its name, durably, only if the block and then `finish` end well."""
-    unfinished = path.with_name(path.name + _UNFINISHED)
+    unfinished = unfinished_path(path)
     descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     try:
         yield descriptor

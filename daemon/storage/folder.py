@@ -1,4 +1,4 @@
-"""A data folder: one log, of one program, written by one process at a time."""
+"""A data folder: one log, written by one process at a time."""
 
 import fcntl
 import os
@@ -24,6 +24,7 @@ from postline.daemon.storage.log import SegmentLog, create_segment
 from postline.daemon.storage.manifest import MANIFEST
 from postline.daemon.storage.snapshots import Snapshots
 from postline.views.plan.program import Program
+from postline.views.sql.versions import texts_of
 
 IDENTITY = "identity.json"
 
@@ -32,8 +33,9 @@ class Identity(msgspec.Struct):
     format: int
     log_id: str
     epoch: int  # Counts starts. While it is 0 the folder is still being laid out.
-    fingerprint: str
+    fingerprint: str  # These two are of the first program. The log has any later ones.
     sources: dict[str, str]
+    attempt: tuple[str, str] | None = None  # The fingerprint and the history of the last that was to be applied.
 
 
 @dataclass(frozen=True)
@@ -48,20 +50,28 @@ class DataFolder:
     def places(self) -> Path:
         return self.path / "places"
 
+    @property
+    def identity(self) -> Identity:
+        return read_identity(self.path)
+
+    def note_attempt(self, fingerprint: str, history: str) -> None:
+        write_identity(self.path, msgspec.structs.replace(self.identity, attempt=(fingerprint, history)))
+
     def shelf(self, stream: str) -> IdShelf:
         return IdShelf(self.path / "ids", self.log_id, stream, self.log.last_commit)
 
 
 @contextmanager
-def open_folder(path: Path, program: Program) -> Iterator[DataFolder]:
-    """Lock the folder, creating it if need be, and begin a new epoch."""
-    make_folder(path)
+def open_folder(path: Path, program: Program | None) -> Iterator[DataFolder]:
+    """Lock the folder, creating it if need be, and begin a new epoch. With no program, it must exist."""
+    make_folder(path) if program else read_identity(path)
     if (path / MANIFEST).exists():
         raise UserError(f"{path} is a backup. Make a data folder of it: postline restore {path} --data DIR")
     running = "another Postline is running on it. Stop that one, or give this one its own folder with --data."
     with locked(path, f"The data folder {path} is locked: {running}"):
-        identity = _identity(path, program)
-        for folder in (path / "log", path / "snapshots", path / "ids", path / "places"):
+        identity = _identity(path, program) if program else read_identity(path)
+        _make_private(path)
+        for folder in (path / "log", path / "snapshots", path / "ids", path / "history", path / "places"):
             make_folder(folder)
             remove_unfinished(folder)
             sync_folder(folder)  # An earlier start may have named a file and then failed to sync.
@@ -96,16 +106,24 @@ def _identity(path: Path, program: Program) -> Identity:
     if not file.exists():
         if any(path.glob("log/*")) or any(path.glob("snapshots/*")):
             raise Damaged(file, "it is missing, though the folder holds a log")
-        home = Path(program.sources[0][0]).parent  # Modules come after the program's own files.
-        sources = {str(Path(name).relative_to(home)): text for name, text in program.sources}
-        write_identity(path, Identity(FORMAT, os.urandom(16).hex(), 0, program.fingerprint, sources))
+        write_identity(path, Identity(FORMAT, os.urandom(16).hex(), 0, program.fingerprint, texts_of(program)))
     identity = read_identity(path)
-    if identity.fingerprint != program.fingerprint:
-        raise UserError(
-            f"The log in {path} was written by a different program, and this one could give its events other "
-            f"results. Go back to that program (its text is in {file}), or start a new log with --data."
-        )
+    if identity.fingerprint != program.fingerprint and identity.attempt is None:
+        raise other_program(path)
     return identity
+
+
+def other_program(path: Path) -> UserError:
+    return UserError(
+        f"The log in {path} was written by a different program, and this one could give its events other results. "
+        f"Go back to that program, or change to this one: postline apply DIR --data {path}"
+    )
+
+
+def _make_private(path: Path) -> None:
+    """One that a volume's owner shares with us stays as it is, but what we put in it is private all the same."""
+    if (found := path.stat()).st_uid == os.geteuid() and found.st_mode & 0o077:
+        path.chmod(0o700)
 
 
 def read_identity(path: Path) -> Identity:

@@ -1,13 +1,13 @@
 """Recovery: restore the latest sound snapshot, then post again what the log holds after it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from postline.daemon.books import Books, Diverged
+from postline.daemon.books import Books, Diverged, revisions_in
 from postline.daemon.commits import merge_progress
 from postline.daemon.errors import UserError
+from postline.daemon.history.timeline import Timeline
 from postline.daemon.storage.folder import DataFolder
-from postline.daemon.storage.id_shelf import IdShelf
 from postline.views.events import Posting
 
 
@@ -17,8 +17,14 @@ class Recovery:
     progress: dict[str, dict[str, int]] = field(default_factory=dict)
     snapshot_commit: int = 0
     snapshot_bytes: int = 0
+    revised_commit: int = 0  # That of the last revision that was done again.
     replayed_entries: int = 0
     replayed_bytes: int = 0
+
+    @property
+    def watched_since(self) -> int:
+        """The engine knows which rows have changed since this commit."""
+        return max(self.snapshot_commit, self.revised_commit)
 
 
 def recover(
@@ -31,19 +37,23 @@ def recover(
 
     `after_commit` is given what the replay made of each entry of a commit.
     """
-    shelves = {name: folder.shelf(name) for name in books.engine.ids}
-    books.spills.use(shelves, folder.log_id)
-    recovery = _restore(folder, books, shelves)
+    books.spills.use(folder.shelf, folder.log_id)
+    recovery = _restore(folder, books)
     for commit, size in folder.log.replay(recovery.commit):
         if is_stopping():
             return None
+        if (revision := commit.entries[0].revision) and revision.kind != "refused":
+            from postline.daemon.history.rework import repeat
+
+            repeat(folder, books, revision)
+            recovery.revised_commit = commit.number
         try:
             postings = [books.replay(entry) for entry in commit.entries]
         except Diverged as error:
             raise UserError(
                 f"Recovery stopped at commit {commit.number}: {error}. Run the release of Postline that wrote it."
             ) from None
-        for shelf in shelves.values():
+        for shelf in books.spills.shelves.values():
             for run in shelf.unwritten():
                 shelf.write(run, commit.number)
         merge_progress(recovery.progress, commit.progress)
@@ -55,11 +65,24 @@ def recover(
     return recovery
 
 
-def _restore(folder: DataFolder, books: Books, shelves: Mapping[str, IdShelf]) -> Recovery:
+def _restore(folder: DataFolder, books: Books) -> Recovery:
+    identity = folder.identity
     for snapshot, size in folder.snapshots.newest_first():
-        if all(shelves[name].spills >= count for name, count in snapshot.spills.items()):
-            books.restore(dict(snapshot.slices))
+        tables = dict(snapshot.slices)
+        _become(books, Timeline(identity.sources, revisions_in(tables)), identity.fingerprint)
+        if all(books.spills.shelves[name].spills >= count for name, count in snapshot.spills.items()):
+            books.restore(tables)
             recovery = Recovery(snapshot.commit, snapshot_commit=snapshot.commit, snapshot_bytes=size)
             merge_progress(recovery.progress, snapshot.progress)
             return recovery
+    _become(books, Timeline(identity.sources), identity.fingerprint)
     return Recovery()
+
+
+def _become(books: Books, timeline: Timeline, first_fingerprint: str) -> None:
+    """Give empty books the program that a timeline ends in, which they usually have."""
+    books.timeline = timeline
+    if timeline.applies or books.program.fingerprint != first_fingerprint:
+        program = timeline.program
+        if (program.fingerprint, program.inputs) != (books.program.fingerprint, books.program.inputs):
+            books.adopt(program, books.workshop.engine(program))

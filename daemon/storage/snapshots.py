@@ -2,7 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,7 @@ class Snapshot:
     progress: Progress
     spills: Mapping[str, int]  # By stream. It lacks the ids that these took away.
     slices: Iterable[tuple[str, pa.Table]]  # Each table has at least one.
+    next_event: int = 0
 
 
 class Snapshots:
@@ -42,7 +44,7 @@ class Snapshots:
             for name, table in snapshot.slices:
                 for batch in table.to_batches(_FRAME_ROWS_MAX) or [pa.RecordBatch.from_pylist([], table.schema)]:
                     size += writer.write({}, [(name, batch)], commit=commit, synced=commit, is_last=False)
-            notes = {"progress": snapshot.progress, "spills": snapshot.spills}
+            notes = {"progress": snapshot.progress, "spills": snapshot.spills, "next_event": snapshot.next_event}
             writer.write(notes, [], commit=commit, synced=commit, is_last=True)
         paths = numbered(self._folder, _SUFFIX)
         for old in paths.keys() - worth_keeping(paths):
@@ -58,13 +60,33 @@ class Snapshots:
                 _logger.warning("%s is damaged: %s. Recovering from an earlier point.", path, damage.how)
                 path.replace(path.with_suffix(".damaged"))
 
+    def latest(self, is_wanted: Callable[[int, int], bool]) -> int | None:
+        """The commit of the newest whose commit and next event will do. This may run beside a writer."""
+        for commit, path in reversed(numbered(self._folder, _SUFFIX).items()):
+            with suppress(Damaged, FileNotFoundError), FrameReader(path, self._log_id) as reader:
+                last = next((frame for frame in reader if frame.is_last), None)
+                if last and is_wanted(commit, last.notes["next_event"]):
+                    return commit
+        return None
+
+    def read_latest(self, is_wanted: Callable[[int, int], bool]) -> Snapshot | None:
+        """As `latest`, of those that are sound."""
+        failed: set[int] = set()
+        while commit := self.latest(lambda commit, event: commit not in failed and is_wanted(commit, event)):
+            with suppress(Damaged, FileNotFoundError):
+                return self.read(numbered_path(self._folder, commit, _SUFFIX))
+            failed.add(commit)
+        return None
+
     def read(self, path: Path) -> Snapshot:
         batches: dict[str, list[pa.RecordBatch]] = defaultdict(list)
         with FrameReader(path, self._log_id) as reader:
             for frame in reader:
                 if frame.is_last:
                     tables = [(name, pa.Table.from_batches(each)) for name, each in batches.items()]
-                    return Snapshot(frame.commit, frame.notes["progress"], frame.notes["spills"], tables)
+                    return Snapshot(
+                        frame.commit, frame.notes["progress"], frame.notes["spills"], tables, frame.notes["next_event"]
+                    )
                 for name, more in reader.batches(frame, lambda _: True).items():
                     batches[name] += more
         raise Damaged(path, "it ends early")

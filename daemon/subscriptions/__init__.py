@@ -4,7 +4,6 @@ A subscriber is only a cursor, the last commit that it has. What lies past it is
 window's History, and records or deleted keys in memory or the log. Nothing here ever holds intake back.
 """
 
-from postline.daemon.subscriptions.history import watches_of
 from postline.daemon.subscriptions.hub import Change, Subscriptions
 
-__all__ = ["Change", "Subscriptions", "watches_of"]
+__all__ = ["Change", "Subscriptions"]

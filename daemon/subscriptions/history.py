@@ -18,15 +18,8 @@ from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.commits import size_of
 from postline.daemon.subscriptions.logged import COMMIT_BYTES_MIN, KEPT_BYTES_MAX, STEP_BYTES
 from postline.daemon.surroundings import Signal
-from postline.views.plan.program import Access, Element, Program
-
-_WATCHER = "(subscribers)"
-
-
-def watches_of(program: Program) -> list[tuple[str, str]]:
-    """What the engine must watch, so that any window can be subscribed to."""
-    windows = (each for each in program.elements if each.is_window and each.access is not Access.LOCAL)
-    return [(_WATCHER, window.name) for window in windows if window.key]
+from postline.daemon.workshop import SUBSCRIBERS
+from postline.views.plan.program import Element
 
 
 class Step(NamedTuple):
@@ -39,6 +32,7 @@ class History:
     def __init__(self, window: Element, loop: CommitLoop, changed: Signal, restored_commit: int) -> None:
         self.since = self.commit = restored_commit  # The steps lead from the one to the other.
         self._window, self._loop, self._changed = window, loop, changed
+        self.is_closed = False
         self._steps: deque[Step] = deque()
         self._dropped_to = self._read_to = self._end = 0  # As in Step.end.
         self._capturing: asyncio.Task[None] | None = None
@@ -65,6 +59,12 @@ class History:
         self._read_to = max(self._read_to, steps[-1].end)
         return steps
 
+    def rewatch(self, since: int) -> None:
+        if self.commit < since:
+            self.since = self.commit = since
+            self._steps.clear()
+            self._dropped_to = self._read_to = self._end
+
     def skip(self) -> None:
         """Count every step as read."""
         self._read_to = self._end
@@ -83,8 +83,10 @@ class History:
             self._capturing = None
 
     def _changed_rows(self, books: Books) -> pa.Table:
+        if self.is_closed:  # The marks are now those of another program's subscribers.
+            raise ConnectionResetError("The program has changed.")
         name = self._window.name
-        return books.engine.changed_rows(_WATCHER, name) if self._window.key else books.engine.rows(name)
+        return books.engine.changed_rows(SUBSCRIBERS, name) if self._window.key else books.engine.rows(name)
 
     def _trim(self) -> None:
         """Only what the foremost subscriber has read, so that a lone one never needs a second snapshot."""

@@ -38,7 +38,7 @@ class Change:
 
 class Subscriptions:
     def __init__(self, loop: CommitLoop, restored_commit: int) -> None:
-        """The engine has had `watches_of` its program since `restored_commit`."""
+        """The engine has watched its windows since `restored_commit`."""
         self.executor = ThreadPoolExecutor(2, "subscribers")  # Their own, so that no post queues behind their work.
         self._loop, self._restored_commit = loop, restored_commit
         self._changed = Signal()
@@ -47,7 +47,7 @@ class Subscriptions:
         self._histories: dict[str, History] = {}  # Of the windows that ever had any.
         self._copying = asyncio.Lock()
         self._snapshots_bytes = 0
-        self._is_finishing = False
+        self._is_finishing = self._is_closed = False
 
     @property
     def count(self) -> int:
@@ -71,9 +71,22 @@ class Subscriptions:
         self._changed.notify()
         await self._changed.within(_FINISH_SECONDS_MAX, lambda: not self._logged)
 
+    def rewatch(self, since: int) -> None:
+        """The engine may forget which rows changed before this commit."""
+        self._restored_commit = max(self._restored_commit, since)
+        for history in self._histories.values():
+            history.rewatch(since)
+
+    def close(self) -> None:
+        self._is_closed = True
+        for history in self._histories.values():
+            history.is_closed = True
+
     @contextmanager
     def seat(self, element: Element) -> Iterator[None]:
         """Surrounds a subscriber's use of `records` or `rows`."""
+        if self._is_closed:
+            raise ConnectionResetError("The program is changing.")
         name = element.name
         if name not in self._logged:
             self._logged[name] = Logged(name, self._loop, self.executor)

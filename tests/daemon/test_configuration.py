@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from postline.adapters.contract import Halted, SettingsError, Unavailable
-from postline.daemon.configuration import SETTINGS_BYTES_MAX, load
+from postline.daemon.configuration import load
 from postline.daemon.errors import UserError
+from postline.daemon.program_files import SETTINGS_BYTES_MAX
 from postline.daemon.settings_file import SettingsFile
 from postline.views.faults import ProgramError
 from tests.daemon.harness import SQL

@@ -128,7 +128,7 @@ CREATE STREAM t (a TEXT) WITH («retention» = INTERVAL '1 day')    | on a view 
 CREATE STREAM t (a TEXT) WITH («missing» = 'park')                | is a stream
 CREATE STREAM t (a TEXT) WITH (timestamp_unit = «'minutes'»)      | 'ms'
 CREATE VIEW v WITH (missing = «'rejetc'») AS SELECT k FROM w      | Did you mean 'reject'?
-CREATE VIEW v WITH (back_dated = «'restate'») AS SELECT k FROM w  | Use 'keep'
+CREATE VIEW v WITH (back_dated = «'restate'») AS SELECT k FROM w  | Only an INPUT window can restate
 CREATE VIEW a AS SELECT k FROM b; CREATE VIEW b AS SELECT k FROM «a»  | a reads b reads a
 INSERT INTO journal SELECT k, «amount * 0.19» FROM s              | ROUND(amount * 0.19, 2)
 INSERT INTO journal SELECT k, «amount / 2» FROM s                 | ROUND(amount / 2, 2)

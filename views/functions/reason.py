@@ -41,6 +41,11 @@ class Reason:
                 self.say(*phrases)
                 give(code)
 
+    @property
+    def held(self) -> str:
+        """For Python: as much of it as there was room for."""
+        return self._buffer.memory[: min(self._length.held, self._buffer.capacity.held)].decode(errors="replace")
+
     def text(self) -> Datum:
         """May give FULL."""
         self._buffer.require(self._length.value + 16)

@@ -31,9 +31,11 @@ class Ageing:
         self._has_own_time = element.event_time is not None
         self._latest = table.arena.cell(NO_TIME)  # Of the times that this event has written.
         by_age = self._retention.age_us is not None or self._retention.deadline is not None
-        self._expiries = table.add_schedule(partial(self._expires_by, _DUE)) if by_age else None
-        self._surplus = table.add_schedule(partial(self._expires_by, _WRITE)) if self._retention.rows else None
-        self._closings = table.add_schedule(partial(_due_by, _CLOSES)) if element.closes_at else None
+        self._expiries = table.add_schedule("expiry", partial(self._expires_by, _DUE)) if by_age else None
+        self._surplus = (
+            table.add_schedule("surplus", partial(self._expires_by, _WRITE)) if self._retention.rows else None
+        )
+        self._closings = table.add_schedule("closing", partial(_due_by, _CLOSES)) if element.closes_at else None
 
     @property
     def quiet_us(self) -> int:

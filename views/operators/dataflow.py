@@ -20,9 +20,11 @@ from postline.views.operators.nodes import Node, tables_of
 from postline.views.operators.pipe import Pipe
 from postline.views.operators.queue import Queue
 from postline.views.operators.top import TopWindow
+from postline.views.operators.uses import Lateness, Uses, use_columns
 from postline.views.operators.waits import Awaited
 from postline.views.operators.window import Window
 from postline.views.plan import lineage
+from postline.views.plan.origins import Origins
 from postline.views.plan.program import Access, Check, Element, Program
 from postline.views.plan.selects import Lookup, Select
 from postline.views.plan.types import BIGINT, Column
@@ -36,11 +38,12 @@ EVENT_TEXT_BYTES_MAX = 1 << 30  # In one output stream.
 
 
 class Dataflow:
-    def __init__(self, arena: Arena, program: Program, outputs: Collection[str]) -> None:
+    def __init__(self, arena: Arena, program: Program, outputs: Collection[str], keeps_parked: Collection[str]) -> None:
+        self.keeps_parked, self.verdicts_stand, self.lateness = keeps_parked, arena.cell(), Lateness(arena)
         self.arena, self.program, self.workspace = arena, program, Workspace(arena)
         self.reason, self.awaited = self.workspace.reason, Awaited(arena)
         self.clocks = Clocks(arena, self.workspace.now)
-        self._leading, timed = lineage.leading_lookups(program), lineage.timed_elements(program)
+        self._leading, timed = Origins(program).leading, lineage.timed_elements(program)
         for element in program.elements:
             if element.retention or element.closes_at:
                 self.clocks.add(element.name, is_timed=element.name in timed)
@@ -72,7 +75,8 @@ class Dataflow:
             return TopWindow(site, element, element.top, append_only=append_only)
         if element.is_ancestry:
             return AncestryWindow(site, element)
-        return Window(site, element, clock, append_only=append_only)
+        as_of_lookups = len(lineage.as_of_lookups(self.program, element.name))
+        return Window(site, element, clock, append_only=append_only, as_of_lookups=as_of_lookups)
 
     def _make_node(self, element: Element, is_read: bool) -> Node:
         node = Node(self._site(element), element, self.clocks, self.windows.get(element.name), is_read)
@@ -88,7 +92,13 @@ class Dataflow:
         return Pipe(self._site(owner), select, self.program[select.source], self._make_lookup)
 
     def _make_lookup(self, site: Site, lookup: Lookup) -> LookupStep:
-        return LookupStep(site, lookup, self.windows[lookup.window], self.awaited, lookup in self._leading)
+        step = LookupStep(site, lookup, window := self.windows[lookup.window], self.awaited, lookup in self._leading)
+        if lookup.as_of and step.ordering and type(window) is Window and lookup not in window.uses:
+            width = len(window.element.columns)
+            column = width + len(use_columns(len(window.uses)))
+            window.uses[lookup] = Uses(self.lateness, window.table, step.ordering, lookup.as_of, width, column)
+            self.lateness.late_rows.setdefault(window.element.title, self.arena.cell())
+        return step
 
     def _make_check(self, check: Check) -> RowCheck:
         node, site = self.nodes[check.element], Site(self.workspace, f"check {check.name}")
@@ -114,11 +124,13 @@ class Dataflow:
         if self.rules or self.clocks.all:  # Otherwise an event is one round.
             self._end_round([start, *views], [pipe for _, pipe in rules])
 
-    def run_unrefusable_round(self, start: Node) -> None:
+    def run_unrefusable_round(
+        self, start: Node, within: Collection[str] | None = None, *, is_refusable: bool = False
+    ) -> None:
         """Pass on a change that no event made, through windows alone. What it means for streams is queued."""
         reached = lineage.reached_in_round(self.program, start.element, lambda source: source.is_window)
-        views = [self.nodes[view.name] for view in reached]
-        self.workspace.unrefusable.value = Int.of(1)
+        views = [self.nodes[view.name] for view in reached if within is None or view.name in within]
+        self.workspace.unrefusable.value = Int.of(not is_refusable)
         start.end_round()
         for view in views:
             if view.element.changes_of:

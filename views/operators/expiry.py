@@ -72,6 +72,7 @@ class Expiries:
         generates: Bool,
         event: Int,
     ) -> None:
+        transaction.number(event)
         record = window.table.touch(row)
         with either(closes) as (closing, expiring):
             with closing:

@@ -128,7 +128,7 @@ class RecentIds(Ids):
         self._word = len(stream.key)
         columns = [Column(name, BIGINT, nullable=False) for name in ("_verdict", "_time", "_arrival", "_write")]
         self.rows = ScheduledRows(arena, [*stream.key_columns, *columns], range(self._word))
-        self._schedule = self.rows.add_schedule(self._due)
+        self._schedule = self.rows.add_schedule("forgetting", self._due)
         self.forgotten = arena.cell(NO_TIME)  # The latest event time among them.
 
     def _due(self, record: Record) -> tuple[Datum, Int]:

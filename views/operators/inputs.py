@@ -4,7 +4,7 @@ Filing can need room too. It asks for all of it before changing anything, so tha
 """
 
 from postline.views.events import Code, Op
-from postline.views.operators.answers import RETRY, Answers
+from postline.views.operators.answers import Answers
 from postline.views.operators.clocks import NO_TIME
 from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.ids import Ids, LastingIds, RecentIds
@@ -16,6 +16,7 @@ from postline.views.plan.types import BIGINT, TEXT, Column
 from postline.views.runtime.buffer import FULL, OK, PARKED, Arena, attempt
 from postline.views.runtime.datum import Datum, Row
 from postline.views.runtime.inbox import Inbox
+from postline.views.runtime.layout import Record
 from postline.views.runtime.rows import KeyedRows
 from postline.views.runtime.schedule import ScheduledRows
 from postline.views.staging import FALSE, Bool, Int, Span, Var, any_of, either, ensure, give, routine, select, when
@@ -27,7 +28,11 @@ class Parked(ScheduledRows):
     def __init__(self, arena: Arena, stream: Element) -> None:
         columns = [Column("_event", BIGINT, nullable=False), Column("_reason", TEXT, nullable=False)]
         super().__init__(arena, [*columns, *stream.columns], [0])
-        self.oldest = self.add_schedule(lambda record: (record.get(0), Int.of(1))).due
+        self.oldest = self.add_schedule("arrival", lambda record: (record.get(0), Int.of(1))).due
+
+
+def _is_skipped(record: Record) -> Bool:
+    return (record["op"] == Op.REFUSED) | (record["op"] == Op.PASSED_OVER)
 
 
 class Input:
@@ -56,6 +61,14 @@ class Input:
     def _answer(self, event: Int, index: Int | int, status: Int, repeat: Bool = FALSE) -> Int:
         return self._answers.give(event, Int.of(self.number), Int.of(index), status, repeat)
 
+    def _end(self, event: Int, index: Int, outcome: Int) -> Int:
+        """For an event of which nothing is filed but its answer."""
+        status = Var(outcome)
+        with when((status.value != OK) & (status.value != FULL), likely=False):
+            status.value = select(self._answer(event, index, status.value) == FULL, Int.of(FULL), status.value)
+        self.transaction.end(status.value)
+        return select(status.value == FULL, status.value, Int.of(OK))
+
     def arrive(self, records: Span, index: Int, event: Int) -> Int:
         raise NotImplementedError
 
@@ -64,16 +77,12 @@ class WindowInput(Input):
     @routine
     def arrive(self, records: Span, index: Int, event: Int) -> Int:
         self.transaction.begin()
-        status = Var(self._post(records, index, event))
-        with when((status.value != OK) & (status.value != FULL), likely=False):
-            status.value = select(self._answer(event, index, status.value) == FULL, Int.of(FULL), status.value)
-        self.transaction.end(status.value)
-        return select(status.value == FULL, status.value, Int.of(OK))
+        return self._end(event, index, self._post(records, index, event))
 
     @routine
     def _post(self, records: Span, index: Int, event: Int) -> Int:
         record = self.inbox.at(index)
-        with when(record["op"] == Op.REFUSED, likely=False):
+        with when(_is_skipped(record), likely=False):
             give(OK)
         clocks, row = self._dataflow.clocks, record.in_place()
         clocks.record_time.value = time = self._time_of(row)
@@ -91,19 +100,20 @@ class StreamInput(Input):
             self.ids = RecentIds(dataflow.arena, dataflow.reason, element, dataflow.clocks, age_us, element.event_time)
         elif element.key:
             self.ids = LastingIds(dataflow.arena, dataflow.reason, element)
-        if self.transaction.can_park:
+        if self.transaction.can_park or element.name in dataflow.keeps_parked:
             self.parked = Parked(dataflow.arena.cold, element)
 
     @routine
     def arrive(self, records: Span, index: Int, event: Int) -> Int:
         record, columns = self.inbox.at(index), self.element.columns
-        with when(record["op"] == Op.REFUSED, likely=False):
+        with when(_is_skipped(record), likely=False):
             give(OK)
         with when(any_of(record.get(n).null for n, column in enumerate(columns) if not column.nullable), likely=False):
             give(self._answer(event, index, self._refuse_nulls(index)))
-        row = [
-            value if column.nullable else value.not_null() for column, value in zip(columns, record.read(), strict=True)
-        ]
+        row = self._row_of(record)
+        if self.ids or self.parked:
+            with when(self._dataflow.verdicts_stand.value != 0, likely=False):
+                give(self._post_again(index, event))
         if self.ids:
             sighting = self.ids.look_for(row)
             with when(sighting.is_seen, likely=False), when((record["op"] != Op.RETRY) | ~sighting.was_rejected):
@@ -120,6 +130,14 @@ class StreamInput(Input):
         if self.ids:
             sighting.remember(self._spool.at(0).read(), status.value)
         return Int.of(OK)
+
+    def _row_of(self, record: Record) -> Row:
+        values = zip(self.element.columns, record.read(), strict=True)
+        return [value if column.nullable else value.not_null() for column, value in values]
+
+    @routine
+    def _post_again(self, index: Int, event: Int) -> Int:
+        return self._end(event, index, self._run(self._row_of(self.inbox.at(index)), event))
 
     @routine
     def _refuse_nulls(self, index: Int) -> None:
@@ -180,7 +198,7 @@ class StreamInput(Input):
             with ends:
                 row = self._spool.at(0).read()
                 sighting = self.ids and self.ids.look_for(row)
-                attempt(self._answer(event, RETRY, status))
+                attempt(self._answers.give_retry(event, Int.of(self.number), status))
                 self._waits.forget(event)
                 if self.ids and sighting:
                     self.ids.revise(sighting, row, status)

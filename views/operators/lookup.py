@@ -36,7 +36,7 @@ class LookupStep:
         group_key = [window.stored_index(column) for column, _ in self._keys]
         sorts = [Sort(window.stored_index(lookup.as_of.column))] if lookup.as_of else []
         self.by_whole_key = len(group_key) == len(window.element.key)
-        self._ordering = None if self.by_whole_key else window.table.ordered(group_key, sorts)
+        self.ordering = None if self.by_whole_key else window.table.ordered(group_key, sorts)
 
     @contextmanager
     def apply(self, row: Row) -> Iterator[Row]:
@@ -67,13 +67,18 @@ class LookupStep:
             self._awaited.forbidden.value = Int.of(1)
         next_candidate, any_found = self._candidates(key, moment, hopeless), Var(FALSE)
         result = [DatumVar(column.type, nullable=lookup.outer or column.nullable) for column in element.columns]
+        uses = self.window.uses.get(lookup)
         with loop() as scanning:
             candidate = next_candidate()
             with when(candidate == 0, likely=False if lookup.must_find and self.by_whole_key else None):
                 scanning.leave(any_found.value)
+                if uses and moment and not lookup.must_find:
+                    uses.note_miss(moment)
                 self._miss(key, moment, hopeless, sought)
                 scanning.leave(Bool.of(not lookup.outer))
             with when(candidate != 0):
+                if uses and moment:
+                    uses.note(candidate, moment)
                 if lookup.scans(element.key):
                     self._site.fan_out()
                 scanning.repeat(~self._accept(candidate, row, result))
@@ -115,10 +120,10 @@ class LookupStep:
 
     def _candidates(self, key: Row, moment: Datum | None, hopeless: Bool) -> Callable[[], Int]:
         """Stages the step to the next row that might do, which is 0 from the last on."""
-        if self._ordering and self.lookup.as_of and moment:
-            return self._nearest_first(self._ordering, self.lookup.as_of, key, moment, hopeless)
-        if self._ordering:
-            return self._ordering.cursor(key, unless=hopeless).next
+        if self.ordering and self.lookup.as_of and moment:
+            return self._nearest_first(self.ordering, self.lookup.as_of, key, moment, hopeless)
+        if self.ordering:
+            return self.ordering.cursor(key, unless=hopeless).next
         pending = Var(select(hopeless, Int.of(0), self.window.table.find(key)))
 
         def once() -> Int:

@@ -1,10 +1,10 @@
 """The pass: the compiled loop that takes a batch of events through the dataflow, one whole event at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection
 
 import pyarrow as pa
 
-from postline.views.events import Events
+from postline.views.events import Events, order_of
 from postline.views.operators.answers import Answers
 from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.expiry import NOTHING_DUE, Expiries
@@ -13,12 +13,13 @@ from postline.views.operators.inputs import StreamInput, WindowInput
 from postline.views.operators.prefetch import Prefetcher
 from postline.views.operators.transaction import Transaction
 from postline.views.operators.waits import Waits
+from postline.views.operators.window import Window
 from postline.views.plan.program import Element
 from postline.views.plan.types import Kind
 from postline.views.runtime.arrays import Array, pack_arrays
 from postline.views.runtime.buffer import attempt
 from postline.views.runtime.lists import as_bytes
-from postline.views.staging import Arguments, Kernel, Packed, count, loop, routine, when
+from postline.views.staging import Arguments, Int, Kernel, Packed, count, loop, routine, when
 
 _WAKING = -1  # In place of an input's number.
 
@@ -34,7 +35,7 @@ class PostingPass:
         self._prefetchers = [Prefetcher(dataflow, source) for source in self.inputs]
         self._cursors = [arena.cell() for _ in self.inputs]
         self.expiries = Expiries(dataflow, self.waits)
-        self._done, self._event = arena.cell(), arena.cell()
+        self._done, self._event = self.answers.done, arena.cell()
         self.kernel = arena.kernel(self._post_all)
         self.intervening_kernel = arena.kernel(self._intervene)
 
@@ -52,8 +53,9 @@ class PostingPass:
                 arguments += positions[name], len(batch), pack_arrays(_arrays_of(batch, source.element))
             cursor.held = source.inbox.end.held = 0
         self._done.held, self._event.held = 0, first_event - 1
+        self.answers.has_clocks_moved.held, self._dataflow.verdicts_stand.held = 0, events.verdicts_stand
         self._dataflow.clocks.start_pass(events.time)
-        arguments = [first_event, len(events), pack_arrays([_order_of(events)]), *arguments]
+        arguments = [first_event, len(events), pack_arrays([order_of(events)]), *arguments]
         self._run(self.kernel, *arguments)
         if events.time.is_final:
             for _, ageing, _ in self.expiries.windows:  # In dataflow order, so that a bucket of buckets is whole.
@@ -96,10 +98,13 @@ class PostingPass:
                     if self._dataflow.clocks.all:
                         self._event.value = first_event + done
                         source.move_clocks(cursor.value)
+                        self.answers.has_clocks_moved.value = Int.of(1)
                         self._catch_up()
                     attempt(source.arrive(records, cursor.value, first_event + done))
                     cursor.value += 1
             self._done.value = done + 1
+            if self._dataflow.clocks.all:
+                self.answers.has_clocks_moved.value = Int.of(0)
 
     def _catch_up(self) -> None:
         """Run what an event or the clock has made ready: retries first, since they belong to what has just posted."""
@@ -132,14 +137,21 @@ class PostingPass:
                     with when(number == source.number):
                         attempt(source.retry(source.parked, event))
 
-    def begin(self, windows: Sequence[GroupedWindow]) -> None:
-        """Give each view that has no key its one row. That generates nothing."""
+    def beginning(self, is_new: Callable[[Window], bool], within: Collection[str] | None) -> Callable[[], None]:
+        """Compiles what gives each new view that has no key its one row, which only those `within` are told of.
+
+        That generates nothing.
+        """
         dataflow, begun = self._dataflow, self._dataflow.arena.cell()
+        grouped = (window for window in dataflow.windows.values() if isinstance(window, GroupedWindow))
+        # A total of totals must be there to take the first of them.
+        windows = [window for window in grouped if not window.element.key and is_new(window)][::-1]
 
         @routine
         def post(window: GroupedWindow) -> None:
             window.begin()
-            dataflow.run_unrefusable_round(dataflow.nodes[window.element.name])
+            is_told = within is None or window.element.name in within
+            dataflow.run_unrefusable_round(dataflow.nodes[window.element.name], within if is_told else ())
 
         def post_each(_: Arguments) -> None:
             for number, (window, transaction) in enumerate(zip(windows, transactions, strict=True)):
@@ -149,11 +161,19 @@ class PostingPass:
                     attempt(status)
                     begun.value += 1
 
+        def begin() -> None:
+            nulled = dataflow.workspace.values_nulled.held
+            if windows:
+                self._run(kernel)
+            dataflow.workspace.values_nulled.held = nulled
+            for window in dataflow.windows.values():
+                window.unchecked.held = 0
+
         transactions = [Transaction(dataflow, self.waits, dataflow.nodes[window.element.name]) for window in windows]
-        self._run(dataflow.arena.kernel(post_each))
-        dataflow.workspace.values_nulled.held = 0
-        for window in dataflow.windows.values():
-            window.unchecked.held = 0
+        kernel = dataflow.arena.kernel(post_each)
+        if windows:
+            kernel.compile()
+        return begin
 
     def _run(self, kernel: Kernel, *arguments: int | Packed | None) -> None:
         if status := self._dataflow.arena.run(kernel, *arguments):
@@ -166,10 +186,3 @@ def _arrays_of(batch: pa.RecordBatch, element: Element) -> list[pa.Array]:
         if column.type.kind is Kind.LIST:
             arrays[index] = as_bytes(arrays[index], column.type)
     return arrays
-
-
-def _order_of(events: Events) -> pa.Array:
-    if events.order is not None:
-        return events.order
-    runs = (position.to_bytes(2, "little") * len(batch) for position, batch in enumerate(events.records.values()))
-    return pa.Array.from_buffers(pa.uint16(), len(events), [None, pa.py_buffer(b"".join(runs))])

@@ -1,11 +1,16 @@
 """One event as a whole: all of its effects happen, or none."""
 
+from functools import reduce
+
+from postline.views.operators.check import GroupCheck
 from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.nodes import Node, scratch_of, tables_of
 from postline.views.operators.waits import Waits
+from postline.views.operators.window import Window
 from postline.views.plan.lineage import fans_out, reached_in_event, upstream_windows
 from postline.views.runtime.buffer import FULL, OK, attempt
-from postline.views.staging import Int, either, routine, when
+from postline.views.runtime.schedule import END_OF_TIME
+from postline.views.staging import FALSE, TRUE, Bool, Int, count, either, routine, when
 
 
 class Transaction:
@@ -39,14 +44,20 @@ class Transaction:
 
     @routine
     def run(self, event: Int) -> None:
+        self.number(event)
         attempt(self._dataflow.run_round(self.start))
-        self.run_queued()
+        self.run_queued(self._dataflow.verdicts_stand.value != 0)
         self.emit(event)
 
-    def run_queued(self) -> None:
+    def number(self, event: Int) -> None:
+        if self._dataflow.lateness.late_rows:
+            self._dataflow.lateness.event.value = event
+
+    def run_queued(self, has_posted_before: Bool = FALSE) -> None:
         self._dataflow.queue.drain(self._nodes, self._dataflow.run_round)
         for check in self._checks:
-            attempt(check.run())
+            with when(TRUE if isinstance(check, GroupCheck) else ~has_posted_before):
+                attempt(check.run())
 
     def emit(self, event: Int) -> None:
         for node in self._outputs:
@@ -77,8 +88,19 @@ class Transaction:
         for cause in self._causes.values():
             with when(self._waits.count.value != 0), cause.window.table.each_change() as (_, record):
                 self._waits.wake(*cause.supplied(record))
+        for window in (node.window for node in self._nodes if node.window and node.window.uses):
+            self._note_late_rows(window)
         for table in self._tables:
             table.settle()
+
+    def _note_late_rows(self, window: Window) -> None:
+        program, lateness = self._dataflow.program, self._dataflow.lateness
+        with count(window.table.images.count.value) as image:
+            firsts = [uses.first_served(image) for uses in window.uses.values()]
+            with when((first := reduce(Int.min, firsts)) != END_OF_TIME):
+                lateness.late_rows[window.element.title].value += 1
+                if any(program[name].restates for name in upstream_windows(program, [window.element.name])):
+                    lateness.first_affected.value = lateness.first_affected.value.min(first)
 
     def _undo(self, status: Int) -> None:
         for table in self._tables:

@@ -6,6 +6,7 @@ those sort first, in the order in which their events arrived. An event's last wa
 """
 
 from collections.abc import Sequence
+from typing import Self
 
 from postline.views.functions.comparison import micros
 from postline.views.functions.reason import Reason
@@ -74,6 +75,10 @@ class _Order:
         record = self._waits.at(wait)
         return [record.get(column).number for column in self._columns]
 
+    def take_over(self, old: "_Order") -> None:
+        self.index.take_over(old.index)
+        self._root.held = old._root.held
+
     def insert(self, wait: Int) -> None:
         self._root.value = self.index.insert(self._root.value, wait)
 
@@ -103,6 +108,12 @@ class Waits(Rows):
         super().reserve(values or [self._awaited.missed_key.text()], rows)
         for order in (self._by_cause, self._by_event):
             order.index.reserve(self.top.value + rows)
+
+    def take_over(self, old: Self) -> None:
+        super().take_over(old)
+        self._by_cause.take_over(old._by_cause)
+        self._by_event.take_over(old._by_event)
+        self.any_woken.held = old.any_woken.held
 
     def put(self, values: Row) -> Int:
         wait = super().put(values)

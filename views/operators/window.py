@@ -9,8 +9,10 @@ from postline.views.functions.reason import Reason, listing
 from postline.views.functions.site import Site
 from postline.views.operators.ageing import AGE_COLUMNS, Ageing
 from postline.views.operators.clocks import Clock, time_of
+from postline.views.operators.uses import Uses, use_columns
 from postline.views.plan.derived import references
 from postline.views.plan.program import Element
+from postline.views.plan.selects import Lookup
 from postline.views.plan.types import Column
 from postline.views.runtime.datum import DatumVar, Row, same_rows
 from postline.views.runtime.layout import Record
@@ -42,11 +44,14 @@ class Difference:
 class Window:
     """Holds its rows as they are. A subclass that keeps something else says so in `_stored`."""
 
-    def __init__(self, site: Site, element: Element, clock: Clock | None, *, append_only: bool) -> None:
+    def __init__(
+        self, site: Site, element: Element, clock: Clock | None, *, append_only: bool, as_of_lookups: int = 0
+    ) -> None:
         self.element, self._site, self._append_only = element, site, append_only
         columns, key = self._stored()
-        self.table = Table(site.arena, [*columns, *(AGE_COLUMNS if clock else ())], key)
+        self.table = Table(site.arena, [*columns, *use_columns(as_of_lookups), *(AGE_COLUMNS if clock else ())], key)
         self.tables = [self.table]
+        self.uses: dict[Lookup, Uses] = {}
         self.ageing = Ageing(element, self.table, clock) if clock else None
         self.unchecked = site.arena.cell()  # The images that an expiry left, before its generated event.
 

@@ -1,12 +1,12 @@
 """Where values come from and what an input reaches, worked out from the plan alone."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from postline.views.plan.derived import references
-from postline.views.plan.expressions import Call, ColumnRef, Expression, columns_read
+from postline.views.plan.expressions import Call, ColumnRef, Expression
 from postline.views.plan.program import Element, Program
-from postline.views.plan.selects import Allocate, Lookup, Running, Select, Unnest, flattened
+from postline.views.plan.selects import AggregateFunction, Grouping, Lookup, Select, Unnest, flattened
 
 Path = tuple[Expression | None, ...]
 """For the leading columns of a row, how each follows from an input's record, if it does."""
@@ -127,43 +127,35 @@ def _through(columns: Iterable[Expression], path: Path) -> Path:
     return tuple(substituted(column, path) for column in columns)
 
 
-def _inputs_of(lookup: Lookup) -> Iterator[Expression]:
-    yield from (value for _, value in lookup.keys)
-    yield from filter(None, (lookup.as_of and lookup.as_of.value, lookup.condition))
+def summed_columns(program: Program, stream: Element) -> set[int]:
+    """Those of a stream that a check on it, or a view of it, adds up as they are."""
+    paths, own = Paths(program, stream), [references(stream)]
+    groupings: list[tuple[Grouping | None, Sequence[Path]]] = [
+        (check.grouping, own) for check in program.checks if check.element == stream.name
+    ]
+    groupings += [(element.grouping, paths.into(element.name)) for element in program.elements if element.grouping]
+    values = (
+        substituted(aggregate.argument, path)
+        for grouping, reaching in groupings
+        for aggregate in (grouping.aggregates if grouping else ())
+        if aggregate.function is AggregateFunction.SUM and aggregate.argument
+        for path in reaching
+    )
+    return {value.index for value in values if isinstance(value, ColumnRef)}
 
 
-def leading_lookups(program: Program) -> set[Lookup]:
-    """The lookups whose rows decide what a lookup that can park looks for.
+def influenced(program: Program, names: Iterable[str]) -> set[str]:
+    """These elements, and all that read or look up any of them, however indirectly."""
+    found, size = set(names), 0
+    while size < (size := len(found)):
+        for element in program.elements:
+            selects = selects_into(program, element)
+            read = [*element.sources, *(s.source for s in selects), *(k.window for s in selects for k in s.lookups)]
+            if not found.isdisjoint(read):
+                found.add(element.name)
+    return found
 
-    A parked event is tried again when any such row changes: correcting the first step of a lookup frees it too.
-    """
-    leading: set[Lookup] = set()
-    origins: dict[str, list[set[Lookup]]] = {}
 
-    def follow(select: Select) -> list[set[Lookup]]:
-        row = list(origins_of(program[select.source]))
-        for step in flattened(select.steps):
-            match step:
-                case Lookup():
-                    read = (n for value in _inputs_of(step) for n in columns_read(value) if n < len(row))
-                    earlier = set[Lookup]().union(*(row[n] for n in read))
-                    if step.must_find and program[step.window].parks:
-                        leading.update(earlier)
-                    row += [earlier | {step}] * len(step.aggregates or program[step.window].columns)
-                case Unnest():
-                    row += [set()] * len(step.items.type.fields)
-                case Running() | Allocate():
-                    row += [set()] * len(step.aggregates if isinstance(step, Running) else step.shares)
-        return [set[Lookup]().union(*(row[n] for n in columns_read(value))) for value in select.columns]
-
-    def origins_of(element: Element) -> list[set[Lookup]]:
-        if element.name not in origins:
-            columns = origins[element.name] = [set[Lookup]() for _ in element.columns]
-            for given in map(follow, selects_into(program, element)):
-                for column, lookups in zip(columns, () if element.is_window else given, strict=False):
-                    column.update(lookups)
-        return origins[element.name]
-
-    for element in program.elements:
-        origins_of(element)
-    return leading
+def as_of_lookups(program: Program, window: str) -> list[Lookup]:
+    selects = (select for element in program.elements for select in selects_into(program, element))
+    return [*dict.fromkeys(k for select in selects for k in select.lookups if k.window == window and k.as_of)]

@@ -83,6 +83,7 @@ class Element:
     join: Join | None = None
     changes_of: str | None = None
     parks: bool = True  # Whether an inner lookup that misses this window parks its event, or rejects it.
+    restates: bool = False  # Whether a late row of this window is to count for the events that it missed.
     event_time: int | None = None
     retention: Retention | None = None
     # With emit = 'final': the TIMESTAMP, from a group's keys, that the clock must reach before the group is shown.

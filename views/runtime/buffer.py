@@ -115,6 +115,9 @@ class Buffer:
         self.memory: mmap.mmap = memory
         self._address.held, self.capacity.held = pa.py_buffer(memory).address, capacity
 
+    def take_over(self, old: "Buffer") -> None:
+        self.adopt(old.memory, old.capacity.held)
+
     def view(self) -> pa.Buffer:
         """For a kernel. It keeps this memory alive, and must be dropped before the buffer grows."""
         return pa.py_buffer(self.memory).slice(0, self.capacity.held)

@@ -87,6 +87,10 @@ class HashIndex:
             position = _after(slots, position)
         return row
 
+    def take_over(self, old: "HashIndex") -> None:
+        """The hashes must have one seed."""
+        self._buffer.take_over(old._buffer)
+
     def grow_ahead(self, rows: int) -> None:
         """Copy enough to be done before the index is full, at the pace at which it is filling."""
         size = self._buffer.capacity.held

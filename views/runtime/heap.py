@@ -44,6 +44,11 @@ class Heap:
         self._chunk.require(used)
         self._used.value = used
 
+    def take_over(self, old: "Heap") -> None:
+        self._chunk.take_over(old._chunk)
+        self._used.held, self._bytes_when_compact = old._used.held, old._bytes_when_compact
+        self._full, self._full_bytes = [*old._full, *old._condemned], old._full_bytes + old._condemned_bytes
+
     def _add_chunk(self, wanted_bytes: int) -> None:
         """Each is larger than the last, since an event that starts again must find room for all its text."""
         self._retire(max(wanted_bytes, 2 * self._chunk.capacity.held))

@@ -85,6 +85,10 @@ class IdTable:
         self._grow(self.count.held + entries.size // ENTRY_BYTES)
         self.count.held += _add(self._slots.view(), self._bits.held, entries)
 
+    def take_over(self, old: "IdTable") -> None:
+        self._slots.take_over(old._slots)
+        self.count.held, self._bits.held = old.count.held, old._bits.held
+
     def _grow(self, wanted: int) -> None:
         if 8 * wanted > 5 << self._bits.held:
             old, self._bits.held = self._slots.view(), (8 * wanted // 5).bit_length()

@@ -86,6 +86,9 @@ class OrderedIndex:
         """Make sure of room for the rows below this number."""
         self._buffer.require(top * _NODE_BYTES)
 
+    def take_over(self, old: "OrderedIndex") -> None:
+        self._buffer.take_over(old._buffer)
+
     @staticmethod
     def size_bytes(top: int) -> int:
         return top * _NODE_BYTES

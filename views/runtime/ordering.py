@@ -86,6 +86,10 @@ class Ordering:
             return self._index.split(root, lambda node: self._index.precedes(node, row))[0]
         return self._index.split(root, lambda node: ~self._index.precedes(row, node))[1]
 
+    def take_over(self, old: "Ordering") -> None:
+        self.groups.take_over(old.groups)
+        self._index.take_over(old._index)
+
     def prefetch(self, group: Int) -> None:
         self._index.prefetch(root := self.groups.at(group)["root"])
         self._rows.prefetch(root)

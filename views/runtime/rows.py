@@ -5,6 +5,8 @@ and after it adding cannot.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
 
 import pyarrow as pa
 
@@ -25,6 +27,11 @@ _NEXT_FREE = 1  # Where a free row names the next one, just after its state.
 
 def is_live(record: Record) -> Bool:
     return record["state"] == LIVE
+
+
+def _holds(new: Column, old: Column) -> bool:
+    widened = replace(old.type, precision=max(old.type.precision, new.type.precision))
+    return (new.name, new.type, new.nullable) == (old.name, widened, old.nullable)
 
 
 class Rows:
@@ -88,6 +95,20 @@ class Rows:
         for offset in (*range(0, min(width - 1, 256), 64), width - 1):
             self._buffer.span.prefetch(row * width + offset)
 
+    def is_like(self, old: Self) -> bool:
+        """Whether it can take the other's memory over as it is."""
+        mine, theirs = self.layout.columns, old.layout.columns
+        return (
+            self.layout.offsets == old.layout.offsets
+            and self.layout.width == old.layout.width
+            and all(map(_holds, mine, theirs))
+        )
+
+    def take_over(self, old: Self) -> None:
+        self._buffer.take_over(old._buffer)
+        self.heap.take_over(old.heap)
+        self.top.held, self.count.held, self._free.held = old.top.held, old.count.held, old._free.held
+
     def tidy(self) -> None:
         """Called between passes, to do a slice of any work that would otherwise hold one up."""
         if self._text_offsets and not self.frozen.top.held:  # Rows that are set aside point at their text too.
@@ -144,6 +165,10 @@ class KeyedRows(Rows):
     def remove(self, row: Int) -> None:
         self.index.remove(self.hash(self.key_of(self.at(row))), row)
         super().remove(row)
+
+    def take_over(self, old: Self) -> None:
+        super().take_over(old)
+        self.index.take_over(old.index)
 
     def tidy(self) -> None:
         super().tidy()

@@ -1,6 +1,8 @@
 """Rows in the order in which they fall due. It follows their table between events, and so needs no undo."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Self
 
 from postline.views.runtime.buffer import Buffer
 from postline.views.runtime.datum import Datum, Row
@@ -32,6 +34,12 @@ class Schedule:
         self._filed.require(16 * top)
         self._index.reserve(top)
 
+    def take_over(self, old: "Schedule") -> None:
+        self._filed.take_over(old._filed)
+        self._index.take_over(old._index)
+        self._root.held, self.first.held = old._root.held, old.first.held
+        self.due.held, self.count.held = old.due.held, old.count.held
+
     @routine
     def follow(self, row: Int) -> None:
         """Call after a row has changed, and before it is removed."""
@@ -54,20 +62,28 @@ class Schedule:
 class ScheduledRows(KeyedRows):
     """Keeps its schedules right as rows come and go. Whoever changes a row in place calls `reschedule`."""
 
-    _schedules: tuple[Schedule, ...] = ()
+    _schedules: Mapping[str, Schedule] = MappingProxyType({})
 
-    def add_schedule(self, due_of: Callable[[Record], tuple[Datum, Int]]) -> Schedule:
-        self._schedules += (Schedule(self, due_of),)
-        return self._schedules[-1]
+    def add_schedule(self, name: str, due_of: Callable[[Record], tuple[Datum, Int]]) -> Schedule:
+        self._schedules = {**self._schedules, name: Schedule(self, due_of)}
+        return self._schedules[name]
 
     def reschedule(self, row: Int) -> None:
-        for schedule in self._schedules:
+        for schedule in self._schedules.values():
             schedule.follow(row)
 
     def reserve(self, values: Row, rows: Int | int = 1) -> None:
         super().reserve(values, rows)
-        for schedule in self._schedules:
+        for schedule in self._schedules.values():
             schedule.reserve(self.top.value + rows)
+
+    def is_like(self, old: Self) -> bool:
+        return super().is_like(old) and self._schedules.keys() == old._schedules.keys()
+
+    def take_over(self, old: Self) -> None:
+        super().take_over(old)
+        for name, schedule in self._schedules.items():
+            schedule.take_over(old._schedules[name])
 
     def put(self, values: Row, missed: Probe | None = None) -> Int:
         self.reschedule(row := super().put(values, missed))

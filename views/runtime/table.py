@@ -7,6 +7,7 @@ is little more than copying the images back.
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from typing import Self
 
 from postline.views.plan.expressions import Expression
 from postline.views.plan.types import Column
@@ -30,12 +31,17 @@ class Table(ScheduledRows):
         super().__init__(arena, columns, key, twin=32)
         self.images = Spool(arena, self.layout)
         self.orderings: dict[Hashable, Ordering] = {}
-        self._marks: list[Buffer] = []
+        self.marks: dict[str, Buffer] = {}  # By watcher: a bit for each row, set whenever an event has changed it.
 
-    def add_marks(self) -> Buffer:
-        """A bit for each row, which is set whenever an event has changed the row."""
-        self._marks.append(Buffer(self.arena, 8))
-        return self._marks[-1]
+    def add_marks(self, watcher: str) -> Buffer:
+        self.marks[watcher] = Buffer(self.arena, 8)
+        return self.marks[watcher]
+
+    def mark_all(self) -> None:
+        whole_bytes, rest = divmod(self.top.held, 8)
+        for marks in self.marks.values():
+            marks.replace(whole_bytes + 8)
+            marks.memory[: whole_bytes + 1] = b"\xff" * whole_bytes + bytes([(1 << rest) - 1])
 
     def ordered(self, group_key: Sequence[int], sorts: Sequence[Sort] = ()) -> Ordering:
         """Call before any code is staged."""
@@ -47,7 +53,7 @@ class Table(ScheduledRows):
         super().reserve(values, rows)
         for ordering in self.orderings.values():
             ordering.reserve(values)
-        for marks in self._marks:
+        for marks in self.marks.values():
             marks.require(((self.top.value + rows) >> 3) + 8)
 
     def add(self, key: Row, missed: Probe) -> Int:
@@ -121,7 +127,7 @@ class Table(ScheduledRows):
         """End the event, keeping its changes."""
         with self.images.each_of_event() as image:
             row = image["twin"]
-            for marks in self._marks:
+            for marks in self.marks.values():
                 marks.span.set_bit(row)
             self.reschedule(row)
             self._sweep(row)
@@ -140,6 +146,16 @@ class Table(ScheduledRows):
     def _sweep(self, row: Int) -> None:
         with when(self.at(row)["state"] == VACANT, likely=False):
             self.remove(row)
+
+    def is_like(self, old: Self) -> bool:
+        return super().is_like(old) and self.orderings.keys() <= old.orderings.keys()
+
+    def take_over(self, old: Self) -> None:
+        super().take_over(old)
+        for signature, ordering in self.orderings.items():
+            ordering.take_over(old.orderings[signature])
+        for watcher, marks in self.marks.items():
+            marks.take_over(old.marks[watcher]) if watcher in old.marks else marks.replace(self.top.held // 8 + 8)
 
     def tidy(self) -> None:
         super().tidy()

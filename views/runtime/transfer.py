@@ -52,26 +52,27 @@ class Copy:
 
 class Copier:
     def __init__(self, rows: Rows, columns: Sequence[Column], show: Show = lambda record, _: record.in_place()) -> None:
-        self._rows, self._show, self._slice_bytes = rows, show, rows.arena.capacity << 12
+        self.rows, self._show, self._slice_bytes = rows, show, rows.arena.capacity << 12
         self._outbox, self._next = Outbox(rows.arena, columns), rows.arena.cell()
-        self._nothing = self._outbox.schema.empty_table()
+        self.schema = self._outbox.schema
+        self._nothing = self.schema.empty_table()
         self.every_kernel, self.found_kernel = rows.arena.kernel(self._copy_every), rows.arena.kernel(self._copy_found)
         self.marked_kernel = rows.arena.kernel(self._copy_marked)
 
     def every(self) -> pa.Table:
-        return self._nothing if self.is_empty else self._run(self.every_kernel, self._rows.view(), 0, None)
+        return self._nothing if self.is_empty else self._run(self.every_kernel, self.rows.view(), 0, None)
 
     @property
     def is_empty(self) -> bool:
-        return not self._rows.count.held
+        return not self.rows.count.held
 
     @property
     def is_large(self) -> bool:
-        return self._rows.size_bytes > self._slice_bytes
+        return self.rows.size_bytes > self._slice_bytes
 
     def slices(self) -> Copy:
         """The rows as they stand now. A small table is copied at once, and a large one can have one Copy at a time."""
-        rows = self._rows
+        rows = self.rows
         if not self.is_large:
             return Copy.of(self.every())
         if rows.frozen.top.held:
@@ -80,10 +81,10 @@ class Copier:
         return Copy(self._sliced(self._slice_bytes * rows.top.held // rows.size_bytes + 1), rows.frozen.end)
 
     def _sliced(self, step: int) -> Iterator[pa.Table]:
-        frozen, width = self._rows.frozen, self._rows.layout.width
+        frozen, width = self.rows.frozen, self.rows.layout.width
         for start in range(0, top := frozen.top.held, step):
             stop = min(start + step, top)
-            yield self._run(self.every_kernel, self._rows.view().slice(0, stop * width), start, frozen.taken())
+            yield self._run(self.every_kernel, self.rows.view().slice(0, stop * width), start, frozen.taken())
         for start in range(0, (aside := frozen.aside()).size // width, step):
             yield self._run(self.every_kernel, aside.slice(0, min((start + step) * width, aside.size)), start, None)
 
@@ -96,22 +97,22 @@ class Copier:
 
     def _run(self, kernel: Kernel, *arguments: int | pa.Buffer | Packed | None) -> pa.Table:
         self._next.held = 0
-        if self._rows.arena.run(kernel, *arguments):
+        if self.rows.arena.run(kernel, *arguments):
             raise RuntimeError("a stored row cannot be computed")
         table = self._outbox.take()
         return self._nothing if table is None else table
 
     @routine
     def _copy(self, row: Span) -> None:
-        self._rows.arena.scratch_size.value = Int.of(0)
+        self.rows.arena.scratch_size.value = Int.of(0)
         with block() as showing:
-            record = Record(self._rows.layout, row.part(0, self._rows.layout.width))
+            record = Record(self.rows.layout, row.part(0, self.rows.layout.width))
             showing.leave(~is_live(record))
             self._outbox.append(self._show(record, showing))
 
     def _copy_every(self, arguments: Arguments) -> None:
         """From some row on. If there are bits that say which are taken, it passes those over and marks the others."""
-        rows, start, taken, width = arguments.span(), arguments.integer(), arguments.span(), self._rows.layout.width
+        rows, start, taken, width = arguments.span(), arguments.integer(), arguments.span(), self.rows.layout.width
         with count(rows.length.divided(width)[0], start=self._next.value.max(start)) as row, block() as taking:
             self._next.value = row
             with when(taken.length != 0):
@@ -122,12 +123,12 @@ class Copier:
 
     def _copy_marked(self, arguments: Arguments) -> None:
         marks = arguments.span()
-        with count((self._rows.top.value + 63) >> 6, start=self._next.value) as word:
+        with count((self.rows.top.value + 63) >> 6, start=self._next.value) as word:
             self._next.value = word
             self._prefetch_marked(marks, word + 1)
             with loop() as bits:
                 bits.leave((pending := marks.get(word)) == 0)
-                attempt(self._copy(self._rows.at((word << 6) + pending.trailing_zeros()).span))
+                attempt(self._copy(self.rows.at((word << 6) + pending.trailing_zeros()).span))
                 marks.set(word, pending & (pending - 1))
 
     def _prefetch_marked(self, marks: Span, word: Int) -> None:
@@ -136,11 +137,11 @@ class Copier:
             pending = Var(marks.get(word))
             with loop() as bits:
                 bits.leave(pending.value == 0)
-                self._rows.prefetch((word << 6) + pending.value.trailing_zeros())
+                self.rows.prefetch((word << 6) + pending.value.trailing_zeros())
                 pending.value &= pending.value - 1
 
     def _copy_found(self, arguments: Arguments) -> None:
-        rows = self._rows
+        rows = self.rows
         if not isinstance(rows, KeyedRows):
             raise TypeError("these rows have no key")
         with count(arguments.integer(), start=self._next.value) as index:
@@ -158,21 +159,21 @@ class Saver(Copier):
 
     def load(self, table: pa.Table) -> None:
         """Replace the rows."""
-        if not table.schema.equals(self._outbox.schema):
+        if not table.schema.equals(self.schema):
             raise ValueError(f"a snapshot has other columns than the program: {table.schema.names}")
-        if self._rows.count.held:
+        if self.rows.count.held:
             self._clear()
         for batch in filter(len, table.to_batches()):
-            self._run(self._add, table.num_rows - self._rows.count.held, batch.num_rows, pack_arrays(batch.columns))
+            self._run(self._add, table.num_rows - self.rows.count.held, batch.num_rows, pack_arrays(batch.columns))
 
     def _remove_all(self, _: Arguments) -> None:
-        with count(self._rows.top.value) as row, when(is_live(self._rows.at(row))):
-            self._rows.remove(row)
+        with count(self.rows.top.value) as row, when(is_live(self.rows.at(row))):
+            self.rows.remove(row)
 
     def _add_all(self, arguments: Arguments) -> None:
         to_come = arguments.integer()  # Room is made for all at once, and not by doubling.
         with count(arguments.integer(), start=self._next.value) as index:
             self._next.value = index
-            values = read_arrays(arguments.packed(), index, self._rows.layout.columns)
-            self._rows.reserve(values, to_come - index)
-            self._rows.put(values)
+            values = read_arrays(arguments.packed(), index, self.rows.layout.columns)
+            self.rows.reserve(values, to_come - index)
+            self.rows.put(values)

@@ -24,6 +24,7 @@ class Catalog:
         self.doubtful: set[str] = set()  # Names that an unreadable statement may have defined.
         self.is_complete = True  # Whether every file could be read to its end.
         self.back_dated: set[str] = set()  # Windows that say what a late row does.
+        self.restating: dict[str, Span] = {}  # Those that restate, and where they say so.
         self.targets: set[str] = set()  # Of INSERT INTO, in lower case.
         self.writes: list[tuple[Write, Branch]] = []  # Of Logic Text into streams, until they become rules.
         self.depths: dict[str, int] = {}  # Each max_depth.

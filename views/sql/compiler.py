@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from postline.views.faults import Fault, ProgramError
 from postline.views.plan.program import Access, Check, Program
@@ -16,6 +17,7 @@ from postline.views.sql.modules.bindings import bind, redirected
 from postline.views.sql.modules.instance import Binding, full_names
 from postline.views.sql.modules.loading import Loader
 from postline.views.sql.options import apply_options
+from postline.views.sql.restating import check_restating
 from postline.views.sql.rules import Rules
 from postline.views.sql.source import Abandoned, Faults, Name, Refusal, Source, Span
 from postline.views.sql.statements import (
@@ -40,13 +42,24 @@ def compile_program(sources: Mapping[str, str], modules: Mapping[str, str] | Non
 
     `modules` are the files that can be loaded, each by its name less the folder and `.sql`.
     """
+    catalog = Catalog(Faults())
+    statements, spans, texts = read_program(sources, modules or {}, catalog)
+    return replace(plan_program(statements, catalog), sources=texts, fingerprint=_fingerprint(spans, catalog))
+
+
+def read_program(
+    sources: Mapping[str, str], modules: Mapping[str, str], catalog: Catalog
+) -> tuple[list[Statement | Binding], list[Span], tuple[tuple[str, str], ...]]:
+    """The statements, where they were written, and the files that were used."""
     texts = tuple(sorted(sources.items()))
-    faults = Faults()
-    catalog = Catalog(faults)
     spans = _split_files(texts, catalog)
-    loader = Loader(modules or {}, catalog, sum(len(text) for _, text in texts))
+    loader = Loader(modules, catalog, sum(len(text) for _, text in texts))
     statements = loader.read(spans)
-    spans, texts = [*spans, *loader.spans], (*texts, *sorted(loader.sources.items()))
+    return statements, [*spans, *loader.spans], (*texts, *sorted(loader.sources.items()))
+
+
+def plan_program(statements: list[Statement | Binding], catalog: Catalog) -> Program:
+    faults = catalog.faults
     for statement in statements:
         if isinstance(statement, Insert):
             with suppress(Refusal, Abandoned):  # Its faults are found when it is planned.
@@ -70,7 +83,10 @@ def compile_program(sources: Mapping[str, str], modules: Mapping[str, str] | Non
             rules.add_writes()
     checks = _plan_checks(statements, catalog, rules)
     faults.raise_if_any()
-    return Program(tuple(catalog.elements.values()), tuple(rules.all), checks, texts, _fingerprint(spans, catalog))
+    program = Program(tuple(catalog.elements.values()), tuple(rules.all), checks, (), "")
+    check_restating(program, catalog)
+    faults.raise_if_any()
+    return program
 
 
 def _split_files(texts: tuple[tuple[str, str], ...], catalog: Catalog) -> list[Span]:

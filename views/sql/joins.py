@@ -133,7 +133,7 @@ def _lookup(join: Joined, window: Element, offset: int, rows: Rows, where: _Wher
         catalog.faults.add(
             join.table_span,
             f"ASOF JOIN needs {join.member.title} to say what a late or corrected row does to events already posted. "
-            "Give it WITH (back_dated = 'keep').",
+            "Give it WITH (back_dated = 'keep') or 'restate'.",
         )
     conditions = [*join.conditions, *(where.take_equalities(rows) if join.is_cross else ())]
     if is_faulty(*conditions) or any(column.type == UNKNOWN for column in window.key_columns):

@@ -132,10 +132,12 @@ def _common_key(element: Element, option: Option, catalog: Catalog) -> Element:
 def _back_dated(element: Element, option: Option, catalog: Catalog) -> Element:
     _require_window(element, option)
     catalog.back_dated.add(element.name)
-    if option.value.text.lower() == "'restate'":
-        raise Refusal(option.value, "back_dated = 'restate' is not supported. Use 'keep', and post a correction.")
-    _choice(option, "keep")
-    return element
+    if _choice(option, "keep", "restate") == "keep":
+        return element
+    if element.access is not Access.INPUT:
+        raise Refusal(option.value, "Only an INPUT window can restate. Use 'keep', or ASOF JOIN the input itself.")
+    catalog.restating[element.name] = option.value
+    return replace(element, restates=True)
 
 
 def _missing(element: Element, option: Option, catalog: Catalog) -> Element:

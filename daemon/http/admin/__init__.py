@@ -8,11 +8,11 @@ from functools import partial
 
 from aiohttp import web
 
-from postline.daemon.http.admin import backup, snapshot, unposted
+from postline.daemon.http.admin import apply, backup, snapshot, unposted
 from postline.daemon.http.listings import KINDS
 from postline.daemon.service import Service
 
 Call = Callable[[Service, web.Request], Awaitable[web.StreamResponse]]
-CALLS: dict[str, Call] = {"backup": backup.write, "snapshot": snapshot.take}
+CALLS: dict[str, Call] = {"apply": apply.apply, "backup": backup.write, "snapshot": snapshot.take}
 CALLS |= {f"{kind}/retry": partial(unposted.intervene, kind, True) for kind in KINDS}
 CALLS |= {f"{kind}/drop": partial(unposted.intervene, kind, False) for kind in KINDS}

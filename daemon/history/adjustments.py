@@ -1,0 +1,192 @@
+"""Where a replay's streams differ from what was published: for each such event, its old records and its new ones.
+
+A revision's adjustments are kept in a file, with a frame for each entry that differs. They are published from there,
+and a later replay lays them over the logged records, to know what readers have now.
+"""
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from postline.adapters.adjustments import ADJUSTMENT, REPLACEMENT, REVERSAL
+from postline.daemon.errors import UserError
+from postline.daemon.history.replay import Replayed
+from postline.daemon.history.timeline import Timeline
+from postline.daemon.storage.files import Damaged, creating, numbered_path, unfinished_path
+from postline.daemon.storage.folder import DataFolder
+from postline.daemon.storage.frames import Frame, FrameReader, FrameWriter, write_heading
+from postline.views.conforming import conformed
+from postline.views.events import order_of, stream_schema
+from postline.views.plan.lineage import summed_columns
+from postline.views.plan.program import Program
+from postline.views.plan.types import Kind
+
+ADJUSTMENTS = ".adjustments"
+_CAUSE = "cause"
+Parts = dict[tuple[str, str], pa.Table]  # By kind, which is REVERSAL, REPLACEMENT or _CAUSE, and element.
+
+
+class Shelf:
+    """The files, each named after its revision's place in the timeline."""
+
+    def __init__(self, folder: DataFolder) -> None:
+        self.folder, self.log_id = folder.path / "history", folder.log_id
+
+    def path(self, number: int) -> Path:
+        return numbered_path(self.folder, number, ADJUSTMENTS)
+
+    def read(
+        self, path: Path, frames: int, kinds: Collection[str], after: int = 0, skipped: int = 0
+    ) -> Iterator[tuple[tuple[int, int], Parts]]:
+        """Leaves out the first few frames, and those of commits up to `after`."""
+        if not path.exists():
+            raise Damaged(path, "it is missing")
+        with FrameReader(path, self.log_id) as reader:
+            found = iter(reader)
+            for number in range(frames):
+                if (frame := next(found, None)) is None:
+                    raise Damaged(path, "it ends early")
+                if number >= skipped and frame.commit > after:
+                    yield (frame.commit, frame.notes["position"]), _parts(reader, frame, kinds)
+
+
+def _parts(reader: FrameReader, frame: Frame, kinds: Collection[str]) -> Parts:
+    found = reader.batches(frame, lambda part: part.partition("/")[0] in kinds)
+    return {(part.partition("/")[0], part.partition("/")[2]): pa.Table.from_batches(b) for part, b in found.items()}
+
+
+class Adjuster:
+    """Gathers the adjustments of the last revision of a timeline. The file gets its name only when it is kept."""
+
+    def __init__(
+        self, shelf: Shelf, timeline: Timeline, streams: Collection[str], after: int, judged: Collection[str]
+    ) -> None:
+        """For the streams that are `judged`, it notes the records that caused each adjustment."""
+        self._shelf, self._path = shelf, shelf.path(len(timeline.revisions) - 1)
+        self._schemas = {name: stream_schema(timeline.program[name]) for name in streams}
+        self._judged, self._opened = judged, ExitStack()
+        self._earlier = [
+            shelf.read(shelf.path(number), revision.frames, (REVERSAL, REPLACEMENT), after)
+            for number, revision in enumerate(timeline.revisions[:-1])
+            if revision.frames and revision.commit > after
+        ]
+        self._heads = [next(each, None) for each in self._earlier]
+        self._writer: FrameWriter | None = None
+        self.frames = self._frames_judged = 0
+        self.counts = {name: {"events": 0, REVERSAL: 0, REPLACEMENT: 0} for name in streams}
+
+    def compare(self, replayed: Replayed) -> None:
+        earlier, parts, affected = [*self._earlier_at(replayed.place)], Parts(), []
+        for name in self._schemas:
+            old = self._conformed(name, replayed.logged.get(name))
+            for each in earlier:
+                old = _revised(
+                    old, *(self._conformed(name, each.get((kind, name))) for kind in (REVERSAL, REPLACEMENT))
+                )
+            new = self._conformed(name, replayed.posting.streams.get(name))
+            if len(events := differing_events(old, new)):
+                affected += [events] if name in self._judged else []
+                self.counts[name]["events"] += len(events)
+                for kind, records in ((REVERSAL, old), (REPLACEMENT, new)):
+                    parts[kind, name] = records.filter(pc.is_in(records["_event"], value_set=events))
+                    self.counts[name][kind] += len(parts[kind, name])
+        if parts:
+            self._write(replayed.place, parts | (_causes(replayed, affected) if affected else {}))
+
+    def _conformed(self, name: str, records: pa.Table | None) -> pa.Table:
+        try:
+            return self._schemas[name].empty_table() if records is None else conformed(records, self._schemas[name])
+        except pa.ArrowInvalid as error:
+            cure = "Keep the column's type, or give the stream a new name."
+            raise UserError(f"Records of {name} cannot be reversed in its new columns: {error}. {cure}") from None
+
+    def _earlier_at(self, place: tuple[int, int]) -> Iterator[Parts]:
+        for number, head in enumerate(self._heads):
+            if head and head[0] == place:
+                self._heads[number] = next(self._earlier[number], None)
+                yield head[1]
+
+    def _write(self, place: tuple[int, int], parts: Parts) -> None:
+        if self._writer is None:
+            self._descriptor = self._opened.enter_context(creating(self._path))
+            self._writer = FrameWriter(self._descriptor, write_heading(self._descriptor, self._shelf.log_id))
+        batches = [(f"{kind}/{name}", batch) for (kind, name), rows in parts.items() for batch in rows.to_batches()]
+        self._writer.write({"position": place[1]}, batches, commit=place[0], synced=0, is_last=True)
+        self.frames += 1
+
+    def causes(self) -> Iterator[tuple[str, pa.Table]]:
+        """The input records, with their `_event`, that have been adjusted since the last call."""
+        judged, self._frames_judged = self._frames_judged, self.frames
+        if judged < self.frames:
+            for _, parts in self._shelf.read(unfinished_path(self._path), self.frames, [_CAUSE], skipped=judged):
+                yield from ((name, records) for (_, name), records in parts.items())
+
+    def sync(self) -> None:
+        if self._writer:
+            os.fsync(self._descriptor)
+
+    def keep(self) -> None:
+        self._opened.close()
+
+    def discard(self) -> None:
+        self._opened.__exit__(GeneratorExit, GeneratorExit(), None)
+
+
+def _revised(records: pa.Table, reversed_records: pa.Table, replacements: pa.Table) -> pa.Table:
+    kept = pc.invert(pc.is_in(records["_event"], value_set=reversed_records["_event"].combine_chunks()))
+    return pa.concat_tables([records.filter(kept), replacements])
+
+
+def differing_events(old: pa.Table, new: pa.Table) -> pa.Array:
+    if old.equals(new):
+        return pa.array([], pa.int64())
+    uneven = pa.array([], pa.int64())
+    if not old["_event"].equals(new["_event"]):
+        signed = (
+            pa.table({"event": rows["_event"], "sign": pa.repeat(pa.scalar(sign, pa.int64()), len(rows))})
+            for rows, sign in ((old, -1), (new, 1))
+        )
+        counts = pa.concat_tables(signed).group_by("event", use_threads=False).aggregate([("sign", "sum")])
+        uneven = counts["event"].filter(counts["sign_sum"].cast(pa.bool_())).combine_chunks()
+        old, new = (
+            rows.filter(pc.invert(pc.is_in(rows["_event"], value_set=uneven))).sort_by("_event") for rows in (old, new)
+        )
+    differs = pa.repeat(pa.scalar(False, pa.bool_()), len(old))
+    for before, after in zip(old.columns, new.columns, strict=True):
+        if not before.equals(after):
+            is_unlike = pc.coalesce(pc.not_equal(before, after), pc.xor(before.is_null(), after.is_null()))
+            differs = pc.or_(differs, is_unlike)
+    return pa.concat_arrays([uneven, old["_event"].filter(differs).unique()])
+
+
+def _causes(replayed: Replayed, affected: list[pa.Array]) -> Parts:
+    standing, parts = replayed.standing, Parts()
+    order, first = order_of(standing.events), standing.first_event
+    numbers = standing.renumbered(pa.table({"n": pa.arange(first, first + len(order))}), "n")["n"].combine_chunks()
+    for position, (name, records) in enumerate(standing.events.records.items()):
+        own = records.append_column("_event", numbers.filter(pc.equal(order, pa.scalar(position, pa.uint16()))))
+        parts[_CAUSE, name] = pa.table(own.filter(pc.is_in(own["_event"], value_set=pa.concat_arrays(affected))))
+    return parts
+
+
+def published(program: Program, parts: Mapping[tuple[str, str], pa.Table]) -> dict[str, pa.Table]:
+    """By stream: each event's reversals, with their amounts negated, and then its replacements."""
+    streams: dict[str, list[pa.Table]] = {}
+    for (kind, name), records in sorted(parts.items(), key=lambda item: item[0][0] != REVERSAL):
+        element = program[name]
+        summed = summed_columns(program, element)
+        for index, column in enumerate(element.columns if kind == REVERSAL else ()):
+            if column.type.kind in (Kind.DECIMAL, Kind.DOUBLE) or index in summed:
+                records = records.set_column(index, column.name, _negated(records[index]))
+        marks = pa.repeat(pa.scalar(kind, pa.string()), len(records))
+        streams.setdefault(name, []).append(records.append_column(ADJUSTMENT.name, [marks]))
+    return {name: pa.concat_tables(tables).sort_by("_event") for name, tables in streams.items()}
+
+
+def _negated(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    wide = values.cast(pa.decimal128(38, values.type.scale)) if pa.types.is_decimal(values.type) else values
+    return pc.negate(wide).cast(values.type)

@@ -1,0 +1,128 @@
+"""The log once more, under a timeline, in an engine of its own. Verdicts stand, so it has no ids and parks nothing."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from postline.daemon.books import Entry, under
+from postline.daemon.errors import UserError
+from postline.daemon.history.pins import Pins
+from postline.daemon.history.revision import NOT_YET
+from postline.daemon.history.standing import Standing, Verdicts
+from postline.daemon.history.timeline import Timeline
+from postline.daemon.storage import entries
+from postline.daemon.storage.segments import Removed, Segments
+from postline.daemon.storage.snapshots import Snapshot
+from postline.views.engine import Engine
+from postline.views.events import Code, Outcome, Posting
+from postline.views.plan.program import Program
+from postline.views.succession import CannotCarry, Succession
+
+LISTED_MAX = 20
+NewEngine = Callable[[Program, bool], Engine]
+"""Compiles a program. The flag says whether the engine begins empty, or will take over from another."""
+
+
+class Obstacles(UserError):
+    """Why history cannot be changed as asked."""
+
+    def __init__(self, reasons: list[str], count: int) -> None:
+        self.reasons = reasons + [f"And {count - len(reasons):,} more."] * (count > len(reasons))
+        super().__init__("\n  ".join(["Nothing was changed, because of these events:", *self.reasons]))
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """One entry. `place` is its commit and its position there, and `logged` the records that it gave at the time."""
+
+    place: tuple[int, int]
+    standing: Standing
+    posting: Posting
+    logged: Mapping[str, pa.Table]
+
+
+class Replay:
+    def __init__(
+        self, timeline: Timeline, log: Segments, base: Snapshot | None, new_engine: NewEngine, streams: Collection[str]
+    ) -> None:
+        """It starts from `base`, which must be of the last era, and reads what was logged for these streams."""
+        self.commit, self.events = base.commit if base else 0, 0
+        if self.commit + 1 < log.first_commit:
+            raise Removed(self.commit + 1, log.first_commit)
+        self._log, self._timeline, self._new_engine = log, timeline, new_engine
+        self._parts = {entries.stream_part(name): name for name in streams}
+        first, *later = timeline.eras[-1:] if base else timeline.eras
+        self._eras = [(era.start, timeline.program_of(era)) for era in later if era.start != NOT_YET]
+        self.engine = new_engine(first_program := timeline.program_of(first), True)
+        self.last_program = self._eras[-1][1] if self._eras else first_program
+        parked = self.engine.restore_views(under("engine/", dict(base.slices))) if base else {}
+        pins = Pins(self.engine.program, (each for each in timeline.revisions if each.commit > self.commit))
+        self._verdicts, self._cuts = Verdicts(self.engine.program, pins, parked), {r.cut for r in timeline.revisions}
+        self._reasons: list[str] = []
+        self._obstacles = 0
+        for events in pins.events():
+            self.note([f"a restated row: {each}" for each in self.engine.post(events).answers["reason"].to_pylist()])
+
+    def advance(self, last: int) -> Iterator[Replayed]:
+        """Up to a commit. It can be left, and called again, after the last entry of any."""
+        position = 0
+        for reader, frame in self._log.frames(self.commit, last):
+            while self._eras and self._eras[0][0] <= frame.commit:
+                self._enter(self._eras.pop(0)[1])
+            parts = reader.batches(frame, lambda part: part in self._parts or entries.is_replayed(part))
+            entry = entries.entry_from(frame.notes, parts)
+            if is_adjusting := entry.adjusted is not None:
+                standing, posting = Standing(entry.events, entry.posting.first_event), entry.posting
+            else:
+                standing, posting = self._post(entry, frame.commit)
+            logged = {name: pa.Table.from_batches(parts[part]) for part, name in self._parts.items() if part in parts}
+            replayed = Replayed((frame.commit, position), standing, posting, {} if is_adjusting else logged)
+            position = 0 if frame.is_last else position + 1
+            if frame.is_last:
+                self.commit = frame.commit
+                if frame.commit in self._cuts:
+                    self.engine.forget_lateness()
+            yield replayed
+
+    def check(self) -> None:
+        """Raises Obstacles if an event that posted has not posted again."""
+        if self._obstacles:
+            raise Obstacles(self._reasons, self._obstacles)
+
+    def _enter(self, program: Program) -> None:
+        old, self.engine = self.engine, self._new_engine(program, False)
+        try:
+            Succession(self.engine, old).carry_out()
+        except CannotCarry as error:
+            raise UserError(f"An earlier change, made with --history keep, no longer fits: {error}") from None
+
+    def _post(self, entry: Entry, commit: int) -> tuple[Standing, Posting]:
+        standing = self._verdicts.standing(entry, commit)
+        self.engine.next_event = standing.first_event
+        posting = self.engine.post(standing.events)
+        self.engine.next_event = entry.posting.first_event + len(entry.events)
+        self.events += len(entry.events)
+        if posting.answers.num_rows:
+            failed = standing.renumbered(posting.answers, "event")
+            self.note(map(self._described, failed[:LISTED_MAX].to_pylist()), max(len(failed) - LISTED_MAX, 0))
+        if (rejects := posting.generated_rejects) is not None:
+            before = entry.posting.generated_rejects
+            known = {(each["window"], each["key"]) for each in before.to_pylist()} if before else set()
+            fresh = (each for each in rejects.to_pylist() if (each["window"], each["key"]) not in known)
+            self.note([f"the expiry of {e['key']} in {e['window']} would be rejected: {e['reason']}" for e in fresh])
+        streams = {name: standing.renumbered(records, "_event") for name, records in posting.streams.items()}
+        return standing, replace(posting, streams=streams)
+
+    def _described(self, answer: Mapping[str, Any]) -> str:
+        fate = "park" if answer["outcome"] == Outcome.PARKED else f"be rejected {Code(answer['code']).name.lower()}"
+        name = self.engine.program.inputs[answer["input"]].name
+        return f"event {answer['event']} of {name} would {fate}: {answer['reason']}"
+
+    def note(self, reasons: Iterable[str], unlisted: int = 0) -> None:
+        """Add obstacles."""
+        self._obstacles += unlisted
+        for reason in reasons:
+            self._obstacles += 1
+            self._reasons += [reason] * (len(self._reasons) < LISTED_MAX)
