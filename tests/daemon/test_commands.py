@@ -67,11 +67,18 @@ def test_the_commands_that_init_prints_work(tmp_path):
 
 
 def test_the_demo_moves_balances_and_cleans_up(tmp_path):
-    done = postline("demo", "--seconds", 0.5, env=os.environ | {"TMPDIR": str(tmp_path)}, cwd=tmp_path, check=True)
-    totals = re.findall(r"total +(\S+) +(\S+)", done.stdout)
+    options = {"env": os.environ | {"TMPDIR": str(tmp_path)}, "cwd": tmp_path, "text": True}
+    command, shown = [POSTLINE, "demo", "--seconds", "120"], ""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as demo:
+        while "total" not in shown and (line := demo.stdout.readline()):
+            shown += line
+        demo.send_signal(signal.SIGINT)
+        shown, errors = shown + demo.stdout.read(), demo.stderr.read()
+    assert demo.returncode == 0
+    totals = re.findall(r"total +(\S+) +(\S+)", shown)
     assert {usd for usd, _ in totals} == {"0.00"}
     assert len({lines for _, lines in totals}) > 1
-    assert (done.stdout.split()[-2:], done.stderr, list(tmp_path.iterdir())) == (["init", "my-ledger"], "", [])
+    assert (shown.split()[-2:], errors, list(tmp_path.iterdir())) == (["init", "my-ledger"], "", [])
 
 
 def test_a_folder_serves_one_process_and_one_program(program):
