@@ -4,10 +4,8 @@ A table cannot leave a field out, so an empty cell stands for that: it is NULL, 
 """
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from postline.adapters.formats.blocks import FileError
 from postline.adapters.formats.fields import (
@@ -21,6 +19,9 @@ from postline.adapters.formats.fields import (
 )
 from postline.views.faults import did_you_mean
 from postline.views.plan.program import Element
+from postline.views.staging import Arguments, Int, Kernel, Var, block, count, when
+
+_TEXT = pa.large_string()
 
 
 def slot_of(heading: str, names: Sequence[str]) -> int | None:
@@ -65,21 +66,40 @@ class Headings:
     def fields(self, cells: Mapping[int, pa.Array], refusals: Mapping[int, Refusal]) -> Fields:
         """`cells` has a column of valid text for each slot of `places`. `refusals` is by row."""
         rows = len(next(iter(cells.values())))
-        columns = [cells[slot] if slot in cells else pa.nulls(rows, pa.string()) for slot in range(len(self._names))]
-        texts = pa.concat_arrays([column.cast(pa.large_string()) for column in columns])
-        _, offsets, data = texts.buffers()
-        starts, lengths = pa.Array.from_buffers(pa.int64(), len(texts), [None, offsets]), pc.binary_length(texts)
-        sizes = reduce(pc.add, (lengths.slice(slot * rows, rows).fill_null(0) for slot in cells))
-        too_long = pc.indices_nonzero(pc.greater(sizes, RECORD_BYTES_MAX)).to_pylist()
-
-        lengths = pc.min_element_wise(lengths, RECORD_BYTES_MAX, skip_nulls=False)
-        words = pc.add(pc.multiply(starts, field_word(0, 1, 0)), pc.multiply(lengths, field_word(0, 0, 1)))
-        words = pc.add(words, int(Form.SCALAR)).fill_null(int(Form.ABSENT))
-        fields = Fields(self._names, rows, data)
-        memoryview(fields.words)[:] = memoryview(words.buffers()[1])[: fields.words.size]
+        absent = pa.nulls(rows, _TEXT)
+        columns = [cells.get(slot, absent) for slot in range(len(self._names))]
+        texts = pa.concat_arrays([column if column.type == _TEXT else column.cast(_TEXT) for column in columns])
+        validity, offsets, data = texts.buffers()
+        fields, long_rows = Fields(self._names, rows, data), pa.allocate_buffer(8 * rows)
+        found = _PLACE(validity if texts.null_count else None, offsets, rows, len(columns), fields.words, long_rows)
+        too_long = memoryview(long_rows).cast("q")[:found].tolist() if found else []
         fields.text_bytes = data.size
         refused = {row: Refusal.too_long() for row in too_long} | dict(refusals)
         for row, refusal in refused.items():
             fields.refuse(row, refusal)
         fields.ignored = len(self.ignored) * (rows - len(refused))
         return fields
+
+
+def _place(arguments: Arguments) -> Int:
+    """Makes a word of each cell. Returns how many rows are too long, and lists them."""
+    validity, offsets, rows, slots = arguments.span(), arguments.span(), arguments.integer(), arguments.integer()
+    words, long_rows, found = arguments.span(), arguments.span(), Var(Int.of(0))
+    with count(rows) as row:
+        size = Var(Int.of(0))
+        with count(slots) as slot, block() as placed:
+            cell = slot * rows + row
+            with when(validity.length != 0), when(~validity.bit(cell)):
+                words.set(cell, Int.of(int(Form.ABSENT)))
+                placed.leave()
+            start = offsets.get(cell)
+            length = offsets.get(cell + 1) - start
+            words.set(cell, field_word(Int.of(int(Form.SCALAR)), start, length.min(RECORD_BYTES_MAX)))
+            size.value += length
+        with when(size.value > RECORD_BYTES_MAX, likely=False):
+            long_rows.set(found.value, row)
+            found.value += 1
+    return found.value
+
+
+_PLACE = Kernel(_place)

@@ -84,7 +84,9 @@ def _fitted(declared: Type, values: pa.Array, *, is_validated: bool = False) -> 
     if not is_of_kind or not is_of_kind(values.type):
         return None
     try:
-        if values.type != declared.arrow:
+        if declared.kind is Kind.TIMESTAMP and values.type.unit == "us":
+            values = values.view(declared.arrow)  # The number is in UTC, whatever the zone.
+        elif values.type != declared.arrow:
             values = values.cast(declared.arrow)  # It refuses to round or overflow.
         if not is_validated or declared.kind is Kind.DECIMAL:
             values.validate(full=True)

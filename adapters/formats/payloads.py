@@ -1,5 +1,6 @@
 """Messages from bytes and back, and from payloads that hold many."""
 
+from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,6 +11,7 @@ from postline.adapters.arrivals import Decoded, Messages
 from postline.views.staging import Arguments, Int, Kernel, Span, Var, count, when
 
 _USUAL_MESSAGE_BYTES_MIN = 32
+_INT64 = pa.int64()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,8 +23,9 @@ class Unpacked(Decoded):
 
 
 def joined(records: Sequence[bytes]) -> Messages:
-    offsets = pa.array(list(accumulate(map(len, records), initial=0)), pa.int64())
-    return Messages(pa.py_buffer(b"".join(records)), offsets[:-1], offsets[1:])
+    offsets, rows = pa.py_buffer(array("q", accumulate(map(len, records), initial=0))), len(records)
+    starts, ends = (pa.Array.from_buffers(_INT64, rows, [None, each], 0) for each in (offsets, offsets.slice(8)))
+    return Messages(pa.py_buffer(b"".join(records)), starts, ends)
 
 
 def bounds(messages: Messages) -> tuple[pa.Buffer, pa.Buffer]:

@@ -17,7 +17,7 @@ from postline.adapters.arrivals import Decoded, Part
 from postline.adapters.contract import Unavailable
 from postline.adapters.formats.blocks import FileError
 from postline.adapters.formats.cells import Headings
-from postline.adapters.formats.fields import RECORD_BYTES_MAX, Fields, Form, Refusal, slot_names
+from postline.adapters.formats.fields import Refusal, slot_names
 from postline.adapters.formats.json_records import converter_of
 from postline.adapters.sql.database import CHUNK_ROWS, QueryDatabase, Row, quoted, quoted_table
 from postline.adapters.sql.settings import Input
@@ -26,7 +26,6 @@ from postline.views.events import Code
 from postline.views.plan.program import Element
 
 ARRIVAL_ROWS_MAX = 1 << 16
-_FEW_CELLS = 256  # So few are placed sooner one by one than by Arrow's kernels.
 _logger = logging.getLogger(__name__)
 
 
@@ -48,8 +47,7 @@ class Query:
             _logger.warning("%s gives %s no %s, which will be NULL.", database.name, element.name, ", ".join(absent))
         self._selected = [database.selected(self._columns[place][0]) for place in self._places.values()]
         self._converter = converter_of(element)
-        self._names = slot_names(element)
-        self._schema = pa.schema((name, pa.large_string()) for name in [*self._names, "refusal"])
+        self._schema = pa.schema((name, pa.large_string()) for name in [*slot_names(element), "refusal"])
 
     def read_all(self) -> pa.Table:
         return self._read("")[0]
@@ -117,14 +115,7 @@ class Query:
 
     def _decode(self, texts: pa.RecordBatch, refusals: Mapping[int, Refusal]) -> Decoded:
         self._database.note_activity()
-        cells = texts.columns[:-1]
-        if refusals or len(texts) * len(cells) > _FEW_CELLS or texts.get_total_buffer_size() > RECORD_BYTES_MAX:
-            return self._converter.convert(self._headings.fields(dict(enumerate(cells)), refusals))
-        fields = Fields(self._names, len(texts))
-        for slot, column in enumerate(cells):
-            for row, text in enumerate(column.to_pylist()):
-                fields.put(slot, row, *((Form.ABSENT, b"") if text is None else (Form.SCALAR, text.encode())))
-        return self._converter.convert(fields)
+        return self._converter.convert(self._headings.fields(dict(enumerate(texts.columns[:-1])), refusals))
 
 
 def _positions(where: str, numbers: pa.Array, rows: pa.Array) -> pa.Array:

@@ -1,5 +1,6 @@
 """Redis: windows out, and Streams in and out, beside redis-py's asyncio client."""
 
+import asyncio
 from datetime import datetime
 from decimal import Decimal
 
@@ -17,12 +18,16 @@ def _fields(payment):
     return {"id": payment.id, "account": payment.account, "amount": str(payment.amount), "at": payment.at.isoformat()}
 
 
-async def _stage(client, batch):
+async def _stage(server, client, batch):
     """Gather the entries under another key, so that they all appear at once, and making them is not timed."""
-    async with client.pipeline(transaction=False) as pipeline:
-        for each in batch.records():
-            pipeline.xadd("staged", _fields(each), id=f"{each.id}-0")
-        await pipeline.execute()
+    commands = (  # Inline, since redis-py takes several times as long to write these as Redis does to run them.
+        f"XADD staged {each.id}-0 id {each.id} account {each.account} amount {each.amount} at {each.at.isoformat()}\n"
+        for each in batch.records()
+    )
+    reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
+    writer.write("".join(["CLIENT REPLY OFF\n", *commands, "CLIENT REPLY ON\n"]).encode())
+    await reader.readline()
+    writer.close()
     await client.execute_command("XSETID", "staged", f"{batch.ids[-1]}-0", "ENTRIESADDED", batch.ids[-1])
 
 
@@ -31,7 +36,7 @@ async def streams_in(trial):
         settings = {"type": "redis", "url": server.url, "inputs": {"payments": {"stream": "payments"}}}
         async with Redis.from_url(server.url) as client, serving(trial, settings) as rig:
             for batch in trial.batches():
-                await _stage(client, batch)
+                await _stage(server, client, batch)
                 with trial.timed():
                     await client.rename("staged", "payments")
                     await rig.committed()
@@ -42,7 +47,7 @@ async def plain_streams_in(trial):
         async with Redis.from_url(server.url, protocol=2, socket_timeout=None) as client:
             last = b"0-0"
             for batch in trial.batches():
-                await _stage(client, batch)
+                await _stage(server, client, batch)
                 with trial.timed():
                     await client.rename("staged", "payments")
                     payments = []
