@@ -1,10 +1,11 @@
 """Holds the model's ledger at every commit, and judges all that the daemon shows by it.
 
-From the daemon it learns only which arrivals went into which commit. A commit that anyone outside has seen must
+From the daemon it learns only which arrivals and revisions went into which commit. A commit that anyone outside has seen must
 survive. Any other may be lost in a crash, and then the model forgets it too.
 """
 
 import json
+from collections import Counter
 from contextlib import contextmanager
 from functools import cache
 from unittest.mock import patch
@@ -19,12 +20,12 @@ from postline.views.events import Code, Outcome
 from postline.views.sql import compile_program
 from tests.simulator.model import SQL, STREAMS, UNREADABLE, WINDOWS, Ledger
 
-PROGRAM = compile_program({"views.sql": SQL})
+PROGRAMS = {factor: compile_program({"views.sql": SQL.format(factor=factor)}) for factor in (1, 2)}
 
 
 @cache
 def _decoder(name):
-    return formats.decoder(PROGRAM[name])
+    return formats.decoder(PROGRAMS[1][name])
 
 
 def rows_of(output, table):
@@ -34,7 +35,8 @@ def rows_of(output, table):
 
 
 class Auditor:
-    def __init__(self):
+    def __init__(self, tally):
+        self._tally = tally
         self.ledgers = [Ledger()]  # By commit.
         self.seen = 0
         self.faults = []
@@ -80,7 +82,7 @@ class Auditor:
 
         def noting_post(books, arrival, *arguments):
             entry = post(books, arrival, *arguments)
-            self._entries[id(entry)] = entry, self._arrivals[id(arrival)]
+            self._entries[id(entry)] = entry, self._arrivals.get(id(arrival))
             return entry
 
         def noting_append(log, commits):
@@ -95,13 +97,32 @@ class Auditor:
         self.require_equal(commit.number, len(self.ledgers), "the next commit's number")
         self.ledgers.append(ledger := self.ledgers[-1].copy())
         for entry in commit.entries:
-            _, (arrival, name, records, offset) = self._entries[id(entry)]
-            self._commits[id(arrival)] = commit.number
-            if offset is not None:
-                self.require_equal(offset, ledger.offsets.get(name, 0), f"the next offset of {name}")
-                ledger.offsets[name] = offset + len(records)
-            wanted = [ledger.post(name, record) for record in records]
-            self.require_equal(_answers(entry), wanted, f"the answer to {records}")
+            if entry.revision:
+                self._revise(ledger, entry.revision)
+            elif entry.adjusted is not None and "journal" in entry.streams:
+                lines = rows_of("journal", entry.streams["journal"])
+                self.require(Counter(lines) <= ledger.owed, f"the adjustments {lines} are not among {ledger.owed}")
+                ledger.adjust(lines)
+            elif len(entry.events):
+                self._post(ledger, entry, *self._entries[id(entry)][1])
+
+    def _post(self, ledger, entry, arrival, name, records, offset):
+        self._commits[id(arrival)] = len(self.ledgers) - 1
+        if offset is not None:
+            self.require_equal(offset, ledger.offsets.get(name, 0), f"the next offset of {name}")
+            ledger.offsets[name] = offset + len(records)
+        wanted = [ledger.post(name, record) for record in records]
+        self.require_equal(_answers(entry), wanted, f"the answer to {records}")
+
+    def _revise(self, ledger, revision):
+        self.require(not ledger.owed, f"a revision comes before the adjustments {ledger.owed}")
+        self.require(revision.kind != "refused", f"a restatement was refused: {revision.reasons}")
+        self._tally[f"{revision.kind} revisions"] += 1
+        if revision.kind == "restate":
+            ledger.restate(self.ledgers[revision.cut])
+        else:
+            (factor,) = (each for each in PROGRAMS if SQL.format(factor=each) in revision.texts.values())
+            ledger.apply(factor, revision.kind)
 
 
 def _answers(entry):

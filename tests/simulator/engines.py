@@ -1,20 +1,34 @@
-"""Compiles each engine once for all seeds, and hands it to a new process with its memory as it was when new."""
+"""Compiles each program and engine once for all seeds. A new process gets an engine with its memory as it was new."""
 
 from collections import defaultdict
 from contextlib import contextmanager
 from unittest.mock import patch
 
 from postline.views.engine import Engine
+from postline.views.sql.versions import Version
 
 _CAPACITY = 32
 _compile = Engine.__init__
 _spare = defaultdict(list)
+_remembered = {}
+
+
+def _once_a_text(function):
+    def remembering(version):
+        if (key := (function, *version._sources.items())) not in _remembered:
+            _remembered[key] = function(version)
+        return _remembered[key]
+
+    return remembering
+
+
+_PROGRAMS = {"compile": _once_a_text(Version.compile), "words": property(_once_a_text(Version.words.func))}
 
 
 class _Compiled:
     def __init__(self, program, options):
         _compile(engine := object.__new__(Engine), program, **options, capacity=_CAPACITY, seed=1)
-        self.attributes, self._arena = dict(vars(engine)), engine._pass.waits.arena
+        self.attributes, self._arena = dict(vars(engine)), engine.dataflow.arena
         self._words = self._arena.cells.words[:]
         self._contents = [buffer.view().to_pybytes() for buffer in self._arena.buffers]
 
@@ -31,7 +45,7 @@ def reused_engines():
     """For the length of one process."""
     lent = []
 
-    def borrow(engine, program, *, cold_memory=None, **options):
+    def borrow(engine, program, *, cold_memory=None, seed=None, **options):
         spare = _spare[program.fingerprint, repr(options)]
         compiled = spare.pop() if spare else _Compiled(program, options)
         compiled.reset()
@@ -39,7 +53,7 @@ def reused_engines():
         vars(engine).update(compiled.attributes)
 
     try:
-        with patch.object(Engine, "__init__", borrow):
+        with patch.object(Engine, "__init__", borrow), patch.multiple(Version, **_PROGRAMS):
             yield
     finally:
         for spare, compiled in lent:

@@ -2,14 +2,15 @@
 
 from collections import Counter
 from copy import copy
+from typing import NamedTuple
 
 SQL = """
 CREATE WINDOW accounts (account TEXT PRIMARY KEY, tier BIGINT NOT NULL);
 CREATE WINDOW rates (currency TEXT, since BIGINT, rate BIGINT NOT NULL, PRIMARY KEY (currency, since))
-  WITH (back_dated = 'keep');
+  WITH (back_dated = 'restate');
 CREATE STREAM payments (id BIGINT PRIMARY KEY, account TEXT NOT NULL, day BIGINT NOT NULL, amount BIGINT NOT NULL);
 CREATE LOCAL VIEW priced AS
-  SELECT p.id, p.account, p.amount, p.amount * COALESCE(r.rate, 1) AS worth FROM payments p
+  SELECT p.id, p.account, p.amount, p.amount * COALESCE(r.rate, 1) * {factor} AS worth FROM payments p
   JOIN accounts a ON a.account = p.account
   ASOF LEFT JOIN rates r ON r.currency = 'EUR' AND p.day >= r.since;
 CREATE VIEW journal AS
@@ -24,12 +25,28 @@ STREAMS = {"journal": ("id", "account", "amount", "worth"), "(rejects)": ("event
 UNREADABLE = "{not json"
 
 
+class Posted(NamedTuple):
+    """A payment, and what it is now reckoned by."""
+
+    payment: dict
+    rates: dict
+    factor: int
+
+    @property
+    def lines(self):
+        number, account, day, amount = (self.payment[name] for name in ("id", "account", "day", "amount"))
+        since = [each for each in self.rates if each <= day]
+        worth = amount * (self.rates[max(since)] if since else 1) * self.factor
+        return [(number, account, amount, worth), (number, "bank", -amount, -worth)]
+
+
 class Ledger:
     def __init__(self):
         self.accounts, self.rates, self.balances = {}, {}, {}
         self.ids, self.parked, self.journal, self.rejects = {}, {}, [], []
         self.outcomes = Counter()
-        self.events = 0
+        self.events, self.factor, self.posted = 0, 1, []
+        self.owed = Counter()  # The adjustments that are yet to go in the journal.
         self.offsets = {}  # By topic: how many of its records have been posted.
 
     def copy(self):
@@ -58,6 +75,31 @@ class Ledger:
         self.outcomes[name, answer if answer in ("posted", "duplicate", "parked") else "rejected"] += 1
         return answer
 
+    def apply(self, factor, history):
+        self.factor = factor
+        if history == "rebuild":
+            self._revise([each._replace(factor=factor) for each in self.posted])
+
+    def restate(self, cut):
+        """The rates that an earlier ledger had count from the start."""
+        count = len(cut.posted)
+        self._revise([each._replace(rates=cut.rates) for each in self.posted[:count]] + self.posted[count:])
+
+    def is_restated(self):
+        return all(each.lines == each._replace(rates=self.rates).lines for each in self.posted)
+
+    def adjust(self, lines):
+        self.journal += lines
+        self.owed -= Counter(lines)
+
+    def _revise(self, posted):
+        for old, new in zip(self.posted, posted, strict=True):
+            if old.lines != new.lines:
+                lines = [(number, account, -amount, -worth) for number, account, amount, worth in old.lines] + new.lines
+                self.owed.update(lines)
+                self._add_up(lines)
+        self.posted = posted
+
     def _account(self, _, record):
         if record.get("_op") == "delete":
             self.accounts.pop(record["account"], None)
@@ -69,7 +111,7 @@ class Ledger:
         return "posted"
 
     def _rate(self, _, record):
-        self.rates[record["since"]] = record["rate"]
+        self.rates = self.rates | {record["since"]: record["rate"]}
         return "posted"
 
     def _payment(self, event, payment):
@@ -87,20 +129,17 @@ class Ledger:
         elif self.balances.get(account, (0, 0))[0] + amount < 0:
             answer = self._reject(event, "check_failed")
         else:
-            worth, answer = amount * self._rate_on(payment["day"]), "posted"
-            self._enter(payment["id"], account, amount, worth)
-            self._enter(payment["id"], "bank", -amount, -worth)
+            self.posted.append(Posted(payment, self.rates, self.factor))
+            self.journal += self.posted[-1].lines
+            self._add_up(self.posted[-1].lines)
+            answer = "posted"
         self.ids[payment["id"]] = payment, answer
         return answer
 
-    def _rate_on(self, day):
-        since = [each for each in self.rates if each <= day]
-        return self.rates[max(since)] if since else 1
-
-    def _enter(self, number, account, amount, worth):
-        self.journal.append((number, account, amount, worth))
-        before = self.balances.get(account, (0, 0))
-        self.balances[account] = before[0] + amount, before[1] + worth
+    def _add_up(self, lines):
+        for _, account, amount, worth in lines:
+            before = self.balances.get(account, (0, 0))
+            self.balances[account] = before[0] + amount, before[1] + worth
 
     def _reject(self, event, code):
         self.rejects.append((event, code))

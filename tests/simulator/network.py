@@ -108,7 +108,7 @@ class Store(_Remote):
     async def connect(self, writer):
         await self._travel("failed connections")
         self._sent = []
-        if self._random.random() < 2 * self._world.flakiness:
+        if self._random.random() < 2 * self._world.flakiness and not self._world.removes_log:
             self._world.tally["sinks set back"] += 1
             self.places, self._rows = deepcopy(self._random.choice((self._earlier, ({}, {}))))
         furthest = max(self.places.values(), default=0)

@@ -150,6 +150,20 @@ class Scheduler(asyncio.BaseEventLoop):
             self._errors.append(error)
 
 
+class Lock:
+    """For one that is held across a write. A real one would block every thread, since they are all one."""
+
+    _is_held = False
+
+    def __enter__(self):
+        while self._is_held:
+            asyncio.get_running_loop().pause()
+        self._is_held = True
+
+    def __exit__(self, *_):
+        self._is_held = False
+
+
 class _Job(Future):
     def __init__(self, scheduler):
         super().__init__()

@@ -13,7 +13,8 @@ from tests.simulator.world import Failure, simulate
 
 FAULTS = {
     *("crashes", "power cuts", "torn files", "failed syncs", "full disks", "damaged files", "damage named"),
-    *("redeliveries", "stalls", "lost replies", "sinks set back"),
+    *("redeliveries", "stalls", "lost replies", "sinks set back", "starts after retention"),
+    *("keep revisions", "rebuild revisions", "restate revisions"),
 }
 
 

@@ -1,4 +1,4 @@
-"""Those who use the daemon: producers that fill its sources, a client that posts and retries, and a reader."""
+"""Those who use the daemon: producers that fill its sources, a client that posts and retries, a reader, an operator."""
 
 import asyncio
 from collections import Counter
@@ -16,6 +16,7 @@ class Users:
     def __init__(self, world):
         self._world, self._random, self._auditor = world, world.random, world.auditor
         self._payments, self._unanswered = [], []
+        self.is_applying = False  # Until it is acknowledged, or the next start has settled it.
 
     async def work(self):
         """A few things, some of which overlap. It may end while they are under way."""
@@ -24,6 +25,8 @@ class Users:
             tasks.create_task(self.settle())
             for _ in range(random.randint(2, 8)):
                 action = random.choice([*[self._produce] * 5, *[self._post_new] * 3, self.read, self._snapshot])
+                if self._world.revises and random.random() < 0.4:
+                    action = random.choice((self._apply, self._post_rates, self._post_rates))
                 tasks.create_task(action())
                 await asyncio.sleep(random.random() * random.choice((0.001, 0.03, 0.3)))
 
@@ -53,8 +56,24 @@ class Users:
         self._world.produced.set()
         self._world.produced.clear()
 
-    async def _post_new(self):
-        name = self._random.choice(("accounts", "rates", "payments"))
+    async def _apply(self):
+        """The program's folder is changed first, so a start after a crash finds the new one."""
+        world = self._world
+        if self.is_applying:
+            return
+        self.is_applying, world.factor = True, 3 - world.factor
+        report = await world.service.reviser.apply(
+            world.configuration(), self._random.choice(("keep", "rebuild")), is_dry=False
+        )
+        world.scheduler.check_alive()
+        self._auditor.require_equal(self._auditor.see(report.commit).factor, world.factor, "the factor applied")
+        self.is_applying = False
+
+    async def _post_rates(self):
+        await self._post_new("rates")
+
+    async def _post_new(self, name=None):
+        name = name or self._random.choice(("accounts", "payments"))
         self._unanswered.append(request := (name, self._records(name)))
         await self._post(request)
 

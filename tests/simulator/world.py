@@ -12,25 +12,28 @@ from collections import Counter
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 from unittest.mock import patch
 
 from postline.adapters.contract import Adapter
-from postline.daemon import commit_loop, delivery, memory_limit, outbox, process, snapshotting, spills
-from postline.daemon.configuration import Configuration
+from postline.daemon import commit_loop, delivery, housekeeping, memory_limit, outbox, process, snapshotting, spills
+from postline.daemon.configuration import Configuration, Home
 from postline.daemon.errors import UserError
 from postline.daemon.http.access import Gate
 from postline.daemon.http.address import DEFAULT_ADDRESS
 from postline.daemon.http.server import Listener
+from postline.daemon.history import publishing, reviser
+from postline.daemon.log_settings import KEEP_ALL, LogSettings
 from postline.daemon.service import Service
-from postline.daemon.storage import frames, id_shelf, log
+from postline.daemon.storage import frames, id_shelf, log, unmet
 from postline.daemon.surroundings import Clock
 from postline.views.runtime.transfer import Copier
-from tests.simulator.auditor import PROGRAM, Auditor
+from tests.simulator.auditor import PROGRAMS, Auditor
 from tests.simulator.damage import Damage
 from tests.simulator.disk import Disk
 from tests.simulator.engines import reused_engines
 from tests.simulator.network import Queue, Store, Topic
-from tests.simulator.scheduler import Scheduler
+from tests.simulator.scheduler import Lock, Scheduler
 from tests.simulator.users import Users
 
 _LIMITS = {
@@ -45,6 +48,9 @@ _LIMITS = {
     (outbox, "WAITING_BYTES_MAX"): (2 << 10, 64 << 20),
     (delivery, "CATCH_UP_BYTES"): (1, 16 << 20),
     (delivery, "DELETED_BYTES_MAX"): (1, 64 << 20),
+    (housekeeping, "RETENTION_SECONDS"): (0.02, 0.1),
+    (reviser, "QUIET_SECONDS"): (0.001, 0.05),
+    (publishing, "SLICE_BYTES"): (1, 4 << 20),
     (Copier, "is_large"): (True, False, False),
 }
 _EPOCH_SECONDS = 1_800_000_000
@@ -73,7 +79,9 @@ def simulate(seed):
 
 class World:
     def __init__(self, seed, root):
-        self.random, self.tally, self.story, self.auditor = Random(seed), Counter(), [], Auditor()
+        self.random, self.tally, self.story = Random(seed), Counter(), []
+        self.auditor, self.factor = Auditor(self.tally), 1
+        self.revises, self.removes_log = seed % 8 == 7, seed % 8 == 3
         root.mkdir()
         self.disk = Disk(root, self.random, self.tally)
         self.sources = [Topic(self, "accounts"), Topic(self, "payments"), Queue(self, "payments")]
@@ -95,11 +103,17 @@ class World:
             for _ in range(random.randint(2, 4)):
                 self._live_among_faults()
             self.flakiness = 0
-            for _ in range(3):  # Damage may stop it once, and be met again by another reader.
+            for _ in range(3):  # It may stop once for damage, and once for a program that was never applied.
                 if self._live(self._settle):
                     break
             else:
                 raise AssertionError("it never settles")
+
+    def configuration(self):
+        adapters = {f"source{number}": Adapter(source, None) for number, source in enumerate(self.sources)}
+        adapters |= {f"sink{number}": Adapter(None, sink) for number, sink in enumerate(self.sinks)}
+        retention = LogSettings(retention_gib=1e-9) if self.removes_log else KEEP_ALL
+        return Configuration(PROGRAMS[self.factor], adapters, log=retention, home=Home(Path(), {}))
 
     @contextmanager
     def _as_a_process(self):
@@ -109,6 +123,9 @@ class World:
 
         def service(*arguments, **options):
             self.service = Service(*arguments, **options)
+            self.auditor.recovered(self.service.loop.durable)
+            self._is_tail_unvouched = False
+            self.tally["starts after retention"] += self.service.loop.log.first_commit > 1
             return self.service
 
         clock = Clock(lambda: _EPOCH_SECONDS + self.scheduler.now + self._skew, lambda: self.scheduler.now)
@@ -117,6 +134,7 @@ class World:
         with (
             patch.multiple(process, **parts, threads=lambda: self.scheduler.threads()),
             patch.object(memory_limit, "used_bytes", lambda _: None),
+            patch.object(unmet, "threading", SimpleNamespace(Lock=Lock)),
             patch.object(process.gc, "freeze", int),
             patch.object(process.sys, "setswitchinterval", float),
             patch.object(os, "urandom", self.random.randbytes),
@@ -144,7 +162,8 @@ class World:
             self._tell("power cuts", "The power is cut.")
             self.disk.cut_power()
             self._is_tail_unvouched = True
-        if self.damage is None and self.auditor.seen and not self.disk.has_dropped and random.random() < 0.2:
+        is_mendable = self.auditor.seen and not (self.damage or self.disk.has_dropped or self.removes_log)
+        if is_mendable and random.random() < 0.25:
             self.damage = Damage(self.disk, random, spares_tail=self._is_tail_unvouched)
             self._tell("damaged files", f"{self.damage}.")
 
@@ -157,6 +176,10 @@ class World:
                 has_died = scheduler.live(self._serve(activity))
             except (UserError, OSError) as error:
                 has_died, complaints = False, [str(error)]
+            except ExceptionGroup as errors:
+                if errors.split((UserError, OSError))[1]:
+                    raise
+                has_died, complaints = False, [str(error) for error in errors.exceptions]
         assert not self.auditor.faults
         complaints += self._halts()
         end = "crashes" if has_died else "refusals" if complaints else "clean stops"
@@ -168,12 +191,10 @@ class World:
     async def _serve(self, activity):
         stop, ready = asyncio.Event(), asyncio.Event()
         self.produced = asyncio.Event()
-        adapters = {f"source{number}": Adapter(source, None) for number, source in enumerate(self.sources)}
-        adapters |= {f"sink{number}": Adapter(None, sink) for number, sink in enumerate(self.sinks)}
 
         def on_ready(_):
-            self.auditor.recovered(self.service.loop.durable)
-            self._is_tail_unvouched = False
+            self.auditor.require_equal(self.auditor.ledgers[-1].factor, self.factor, "the factor in force")
+            self.users.is_applying = False
             ready.set()
 
         async def use():
@@ -186,7 +207,7 @@ class World:
         listener = Listener(DEFAULT_ADDRESS, Gate(DEFAULT_ADDRESS, {}))
         with suppress(TimeoutError):
             async with asyncio.timeout(2 * _PATIENCE_SECONDS):
-                await process.serve(Configuration(PROGRAM, adapters), self.disk.root / "data", listener, stop, on_ready)
+                await process.serve(self.configuration(), self.disk.root / "data", listener, stop, on_ready)
                 return await using
         raise AssertionError("it hangs")
 
@@ -196,6 +217,8 @@ class World:
         while not self._halts() and not (
             all(source.is_posted() for source in self.sources)
             and durable.durable == len(self.auditor.ledgers) - 1
+            and self.auditor.ledgers[-1].is_restated()
+            and not self.auditor.ledgers[-1].owed
             and all(each.is_idle for each in self.service.deliveries)
         ):
             assert self.scheduler.now < deadline, "it never catches up"
@@ -213,6 +236,9 @@ class World:
             self._tell("damage named", "The damage is named, and repaired.")
             self.damage.repair()
             self.damage = None
+        elif self.users.is_applying and any("Go back to that program" in each for each in complaints):
+            self._tell("programs taken back", "The program is taken back.")
+            self.factor, self.users.is_applying = 3 - self.factor, False
         elif complaints and not (self.disk.has_failed and all("Errno" in each for each in complaints)):
             raise AssertionError(f"it stopped with: {complaints[0]}")
 
