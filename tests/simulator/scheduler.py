@@ -17,7 +17,7 @@ from greenlet import getcurrent, greenlet
 from postline.daemon.surroundings import Executors
 
 _STEP_SECONDS = 1e-5
-_STEPS_MAX = 200_000
+_STEPS_MAX, _LIFE_SECONDS_MAX = 100_000, 90
 
 
 class Killed(BaseException):
@@ -62,10 +62,11 @@ class Scheduler(asyncio.BaseEventLoop):
     def live(self, main):
         """Run a coroutine to its end, or until the process dies. Says whether it died."""
         asyncio._set_running_loop(self)
-        task = self.create_task(main)
+        task, deadline = self.create_task(main), self.now + _LIFE_SECONDS_MAX
+        self.call_at(deadline, int)
         try:
             while not (task.done() or self.is_dead):
-                assert self.steps < _STEPS_MAX, "it spins"
+                assert self.steps < _STEPS_MAX and self.now < deadline, f"it hangs, in {self._waits()}"
                 self._step()
                 self.is_dead |= self.steps == self._dies_at_step
             has_died = self.is_dead
@@ -111,6 +112,9 @@ class Scheduler(asyncio.BaseEventLoop):
         finally:
             self._join()
 
+    def _waits(self):
+        return [" > ".join(_calls(task.get_coro())) for task in self._tasks if not task.done()]
+
     def _wake(self, turn):
         if (thread := self._paused.pop(turn, None)) is not None:
             thread.switch()
@@ -127,7 +131,7 @@ class Scheduler(asyncio.BaseEventLoop):
         self.now += _STEP_SECONDS
         timers = self._scheduled
         while not self._ready or (timers and timers[0].when() <= self.now):
-            assert timers, "everything waits, and nothing will happen"
+            assert timers, "nothing is left to happen"
             if not (timer := heapq.heappop(timers)).cancelled():
                 self.now = max(self.now, timer.when())
                 self._ready.append(timer)
@@ -140,7 +144,7 @@ class Scheduler(asyncio.BaseEventLoop):
             for task in left:
                 task.cancel()
             self._join()
-            self._step()
+            assert self._ready, f"it cannot be cancelled, in {self._waits()}"
             while self._ready:
                 self._step()
         self._join()
@@ -148,6 +152,12 @@ class Scheduler(asyncio.BaseEventLoop):
     def _note_error(self, _, context):
         if not self.is_dead and isinstance(error := context.get("exception"), Exception) and "handle" in context:
             self._errors.append(error)
+
+
+def _calls(coroutine):
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield f"{frame.f_code.co_qualname}:{frame.f_lineno}"
+        coroutine = coroutine.cr_await
 
 
 class Lock:

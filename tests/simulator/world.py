@@ -9,7 +9,7 @@ import logging
 import os
 import tempfile
 from collections import Counter
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from random import Random
 from types import SimpleNamespace
@@ -205,11 +205,8 @@ class World:
         using = asyncio.create_task(use())
         using.add_done_callback(lambda _: stop.set())
         listener = Listener(DEFAULT_ADDRESS, Gate(DEFAULT_ADDRESS, {}))
-        with suppress(TimeoutError):
-            async with asyncio.timeout(2 * _PATIENCE_SECONDS):
-                await process.serve(self.configuration(), self.disk.root / "data", listener, stop, on_ready)
-                return await using
-        raise AssertionError("it hangs")
+        await process.serve(self.configuration(), self.disk.root / "data", listener, stop, on_ready)
+        await using
 
     async def _settle(self):
         await self.users.settle()
