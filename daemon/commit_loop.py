@@ -93,6 +93,7 @@ class CommitLoop:
         self.written_entries = 0
         self.latency = Histogram()
         self.changed = Signal()
+        self.ended = asyncio.Event()  # Then no receipt that is still awaited will ever be answered.
         self.copying = asyncio.Lock()
         self._queued: list[_Submission] = []
         self._queued_bytes = 0
@@ -118,9 +119,12 @@ class CommitLoop:
 
     async def run(self) -> None:
         """Commit until cancelled. A failure is final, because the books are then ahead of the log."""
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._keep_passing())
-            tasks.create_task(self._keep_writing())
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._keep_passing())
+                tasks.create_task(self._keep_writing())
+        finally:
+            self.ended.set()
 
     async def submit(self, arrival: Arrival, source: str | None = None) -> asyncio.Future[tuple[int, Entry]]:
         """Wait for room, and queue an arrival. The receipt gives its commit and entry once they are durable.

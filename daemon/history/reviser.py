@@ -165,7 +165,8 @@ class Reviser:
                 compared = await self._compare(rework)
                 await self._catch_up(rework)
             async with self.swapping:
-                commit = await _to_its_end(self._swap(rework, compared, configuration, is_dry=is_dry))
+                swap = self._swap(rework, compared, configuration, is_dry=is_dry)
+                commit = await _to_its_end(_until(loop.ended, swap))
         finally:
             self.activity = None
             await self._in_background(rework.close)
@@ -237,6 +238,16 @@ class Reviser:
 
     async def _in_background(self, work: Callable[[], T]) -> T:
         return await _to_its_end(run_on(self._loop.executors.background, work))
+
+
+async def _until(event: asyncio.Event, work: Awaitable[T]) -> T:
+    """The work is cancelled if the event comes first."""
+    running, waiting = asyncio.ensure_future(work), asyncio.create_task(event.wait())
+    waiting.add_done_callback(lambda _: running.cancel())
+    try:
+        return await running
+    finally:
+        waiting.cancel()
 
 
 async def _to_its_end(work: Awaitable[T]) -> T:

@@ -302,3 +302,15 @@ async def test_a_dry_run_and_a_refusal_change_nothing(tmp_path):
         await books.post("pays", pay(3, amount="0.5"))
         assert (await books.settled(), books.revisions) == ({"A": Decimal("60.50"), "B": 30}, ())
         assert not list(tmp_path.glob("history/*"))
+
+
+@in_loop
+async def test_a_log_that_fails_during_a_swap_stops_the_service(tmp_path):
+    def fail(_):
+        raise OSError("The disk is full")
+
+    with pytest.raises(ExceptionGroup) as failures:
+        async with bank(tmp_path) as books:
+            books.service.loop.log.append = fail
+            await books.apply(SQL.replace("> 100", "> 50"), "keep")
+    assert "the log cannot be written" in str(failures.value.exceptions[0])
