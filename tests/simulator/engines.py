@@ -45,7 +45,8 @@ def reused_engines():
     """For the length of one process."""
     lent = []
 
-    def borrow(engine, program, *, cold_memory=None, seed=None, **options):
+    def borrow(engine, program, *, cold_memory=None, seed=None, keeps_parked=(), **options):
+        """Every program here can park, so `keeps_parked` changes nothing."""
         spare = _spare[program.fingerprint, repr(options)]
         compiled = spare.pop() if spare else _Compiled(program, options)
         compiled.reset()
