@@ -16,6 +16,7 @@ settings.load_profile("repeatable")
 # These test what SQL means or what the daemon decides, so their code is not optimised. A real daemon's always is.
 COMPILED_QUICKLY = [
     "tests/daemon/*",
+    "tests/daemon/query/*",
     "tests/adapters/sql/*",
     "test_sql_faults.py",
     "test_sql_plans.py",

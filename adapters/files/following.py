@@ -17,11 +17,12 @@ from postline.adapters.arrivals import Arrival, Part
 from postline.adapters.files.bookmarks import Bookmarks
 from postline.adapters.files.generations import Generation, content_mark, is_start_of, past_zeros
 from postline.adapters.files.names import codec_of, label
-from postline.adapters.files.reading import Reader, content, count_lines, naming, part_of, seekable
+from postline.adapters.files.reading import Reader, content, naming, part_of, seekable
 from postline.adapters.files.rotation import Opened, Rotation
 from postline.adapters.files.settling import Settling, fingerprint, has_writer
 from postline.adapters.formats import RECORD_BYTES_MAX, split_lines
 from postline.adapters.formats.blocks import BLOCK_BYTES, FileError
+from postline.adapters.formats.lines import count_lines
 
 if TYPE_CHECKING:
     from postline.adapters.formats.csv_records import CsvReader

@@ -21,6 +21,7 @@ from postline.adapters.formats import Decoder, decoder, part, split_lines
 from postline.adapters.formats.blocks import Chunk, FileError, blocks
 from postline.adapters.formats.convert import Converter
 from postline.adapters.formats.json_records import converter_of
+from postline.adapters.formats.lines import count_lines
 from postline.adapters.formats.payloads import joined
 from postline.views.plan.program import Element
 
@@ -149,13 +150,6 @@ class Reader:
             for messages in self.decoder(format).read(file):  # type: ignore[attr-defined]
                 yield self.decode(format, path, messages, pa.arange(1, len(messages) + 1), before)
                 before += len(messages)
-
-
-def count_lines(block: bytes | pa.Buffer, messages: Messages, numbers: pa.Array) -> int:
-    """The line ends in a block, of which splitting it has counted nearly all."""
-    if not len(messages):
-        return bytes(block).count(b"\n")
-    return int(numbers[-1].as_py()) - 1 + bytes(block[messages.ends[-1].as_py() :]).count(b"\n")
 
 
 def part_of(path: Path, chunk: Chunk) -> Part:

@@ -38,9 +38,10 @@ class CsvReader:
     def read(self, file: BufferedIOBase) -> Iterator[Chunk]:
         text = Text(blocks(file), 1)
         block = text.next_block()
-        if block.strip():
-            self.read_header(block)
-        while block.strip() or (block and text.line > 1):
+        if not block or block.isspace():
+            return
+        self.read_header(block)
+        while block:
             if chunk := self._chunk(block, text):
                 yield chunk
             block = text.next_block()
@@ -75,10 +76,10 @@ class CsvReader:
             return None
         split = split_regular(block, text.line, self._header)
         if split and (decoded := self._decode_plain(block, split)):
-            text.line += block.count(b"\n")
+            text.line = split.next_line
             return Chunk(decoded, split.originals, split.lines)
-        if rows := split and regular_rows(split, self._header):
-            text.line += block.count(b"\n")
+        if split and (rows := regular_rows(split, self._header)):
+            text.line = split.next_line
         else:
             rows = any_rows(block, text, self._header)
         return Chunk(self._decode(rows), rows.originals, rows.lines) if len(rows.lines) else None

@@ -18,7 +18,7 @@ import pyarrow.csv
 from postline.adapters.formats.blocks import FileError
 from postline.adapters.formats.csv_header import Header
 from postline.adapters.formats.fields import RECORD_BYTES_MAX, Refusal
-from postline.adapters.formats.lines import split_lines
+from postline.adapters.formats.lines import count_lines, split_lines
 from postline.views.events import Code
 
 csv.field_size_limit(2 * RECORD_BYTES_MAX)  # Past this, a quote is taken to have been left open.
@@ -31,6 +31,11 @@ class Rows:
     lines: pa.Array
     originals: Callable[[pa.Array], pa.Array]
     refusals: dict[int, Refusal] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split(Rows):
+    next_line: int
 
 
 class Text:
@@ -50,7 +55,7 @@ class Text:
         return bytes(data)
 
 
-def split_regular(block: bytes, line: int, header: Header) -> Rows | None:
+def split_regular(block: bytes, line: int, header: Header) -> Split | None:
     """If each line is one row. Its cells are as they were written, and it has the spare columns too."""
     well_quoted, options = _dialect(header.separator, header.width)
     if b'"' in block and not pc.match_substring_regex(pa.scalar(block, pa.binary()), well_quoted).as_py():
@@ -63,7 +68,8 @@ def split_regular(block: bytes, line: int, header: Header) -> Rows | None:
     if table.num_rows != len(messages) or not table.num_rows:
         return None
     columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-    return Rows(columns, pc.add(numbers, pa.scalar(line - 1, pa.int64())), messages.take)
+    lines = pc.add(numbers, pa.scalar(line - 1, pa.int64()))
+    return Split(columns, lines, messages.take, next_line=line + count_lines(block, messages, numbers))
 
 
 @lru_cache(16)

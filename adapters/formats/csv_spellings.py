@@ -148,7 +148,7 @@ class Spellings:
     def note_plain(self, cells: Mapping[int, pa.Array]) -> None:
         """These needed no respelling, but they may show the decimal mark."""
         numbers = (column.buffers()[2] for slot, column in cells.items() if self._kind(slot) in _NUMBERS)
-        if self._mark.choice is None and any(_POINT.search(data) for data in numbers):
+        if self._mark.choice is None and any(b"." in bytes(data) and _POINT.search(data) for data in numbers):
             self._mark.choice = "point"
 
     def could_respell(self, cells: Mapping[int, pa.Array], rows: pa.ChunkedArray) -> bool:

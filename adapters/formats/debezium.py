@@ -6,7 +6,6 @@ its own schema if it carries one, and are then converted like any others.
 
 import binascii
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -18,8 +17,9 @@ from postline.adapters.formats.avro.reading import AvroDecoder
 from postline.adapters.formats.connect import Shape, Spell, by_schema, spell_fields, without_schema
 from postline.adapters.formats.fields import OP_FIELD, RECORD_BYTES_MAX, Refusal
 from postline.adapters.formats.json_records import JsonDecoder, unreadable
+from postline.adapters.formats.lines import split_lines
 from postline.adapters.formats.paths import slot_paths
-from postline.adapters.formats.payloads import apart, joined
+from postline.adapters.formats.payloads import apart
 from postline.adapters.formats.settings import Reading
 from postline.views.events import Code
 from postline.views.plan.program import Element
@@ -46,7 +46,7 @@ class _Event(_Change, gc=False):
 
 
 _event = msgspec.json.Decoder(_Event | None, float_hook=msgspec.Raw).decode
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder().encode_lines
 
 
 class DebeziumDecoder:
@@ -63,39 +63,44 @@ class DebeziumDecoder:
 
     def decode(self, messages: Messages) -> Decoded:
         texts, faults = self._avro.as_json(messages) if self._avro else (messages, {})
-        records: list[bytes] = []
+        records: list[_Row] = []
         origins: list[int] = []
         refusals: dict[int, Refusal] = {}
-        for index, text in enumerate(apart(texts)):
+        # One search of them all is far quicker than one of each, and mostly finds nothing.
+        pieces = apart(texts)
+        may_be_partial = _has_sign(b"".join(pieces))
+        for index, text in enumerate(pieces):
             try:
                 if index not in faults:
-                    self._add_records(text.tobytes(), records)
+                    self._add_records(text, may_be_partial and _has_sign(text.tobytes()), records)
                 elif messages.starts[index] != messages.ends[index]:
                     raise faults[index]
             except Refusal as refusal:
                 refusals[len(records)] = refusal.with_traceback(None)
-                records.append(b"{}")
+                records.append({})
             while len(origins) < len(records):
                 origins.append(index)
-        decoded = self._json.decode_rewritten(joined(records), refusals)
-        return replace(decoded, messages=pa.array(origins, pa.int64()))
+        decoded = self._json.decode_rewritten(split_lines(_encode(records))[0], refusals)
+        return Decoded(decoded.records, decoded.refusals, decoded.ignored_fields, pa.array(origins, pa.int64()))
 
-    def _add_records(self, text: bytes, records: list[bytes]) -> None:
+    def _add_records(self, text: memoryview, is_partial: bool, records: list[_Row]) -> None:
         if len(text) > RECORD_BYTES_MAX:
             raise Refusal.too_long()
         try:
             event = _event(text) if text else None
             change = event if event is None or event.payload is msgspec.UNSET else event.payload
             if event is not None and change is not None and change.op != "m":
-                is_partial = text.find(_SIGNS[0]) >= 0 or text.find(_SIGNS[1]) >= 0
                 self._add_change(change, bytes(event.schema) if event.schema else b"", is_partial, records)
         except msgspec.ValidationError as error:
             raise Refusal(Code.UNREADABLE, f"{_NOT_AN_EVENT}: {error}") from None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise unreadable(memoryview(text), error) from None
+            raise unreadable(text, error) from None
 
-    def _add_change(self, change: _Change, schema: bytes, is_partial: bool, records: list[bytes]) -> None:
+    def _add_change(self, change: _Change, schema: bytes, is_partial: bool, records: list[_Row]) -> None:
         before, row = change.before, change.before if change.op == "d" else change.after
+        if change.op in ("c", "r") and row is not None and not is_partial:  # As nearly all of a snapshot or a stream.
+            records.append(_record(row, self._layout(schema, *row)[1], "upsert"))
+            return
         if change.op not in ("c", "r", "u", "d") or row is None:
             raise self._refusal(change.op)
         if change.op in ("u", "d") and not self._element.is_window:
@@ -143,7 +148,11 @@ class DebeziumDecoder:
         return [name for name in names if name.lower() in self._keys], {n: s for n, s in spells.items() if s}
 
 
-def _record(row: _Row, spells: Mapping[str, Spell], op: str) -> bytes:
+def _has_sign(text: bytes) -> bool:
+    return text.find(_SIGNS[0]) >= 0 or text.find(_SIGNS[1]) >= 0
+
+
+def _record(row: _Row, spells: Mapping[str, Spell], op: str) -> _Row:
     spell_fields(spells, row)
     row[OP_FIELD] = op
-    return _encode(row)
+    return row

@@ -17,6 +17,13 @@ def split_lines(data: bytes | pa.Buffer) -> tuple[Messages, pa.Array]:
     return pieces(_SPLIT, pa.py_buffer(data) if isinstance(data, bytes) else data)
 
 
+def count_lines(block: bytes | pa.Buffer, messages: Messages, numbers: pa.Array) -> int:
+    """The line ends in a block, of which splitting it has counted nearly all."""
+    if not len(messages):
+        return bytes(block).count(b"\n")
+    return int(numbers[-1].as_py()) - 1 + bytes(block[messages.ends[-1].as_py() :]).count(b"\n")
+
+
 def _split(arguments: Arguments) -> Int:
     data, lines = arguments.span(), Pieces.of(arguments)
     _each_line(data, Int.of(0), data.length, lines.add)

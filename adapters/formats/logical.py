@@ -38,7 +38,9 @@ def decimal_of(unscaled: bytes, scale: int) -> object:
     number = int.from_bytes(unscaled, signed=True)
     if scale <= 0:
         return str(number * 10**-scale)
-    digits = str(number).zfill(scale + 1 + (number < 0))
+    digits = str(number)
+    if len(digits) <= scale + 1:
+        digits = digits.zfill(scale + 1 + (number < 0))
     return f"{digits[:-scale]}.{digits[-scale:]}"
 
 
