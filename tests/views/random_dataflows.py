@@ -348,6 +348,9 @@ class RandomDataflow:
             declared = (
                 f"c{n} {types.get(c.kind) or f'DECIMAL({c.whole + c.scale}, {c.scale})'}" for n, c in enumerate(first)
             )
+            rows = [
+                [differently(c, "{}", "CAST({} AS TIMESTAMP)", c) if c.kind == "time" else c for c in r] for r in rows
+            ]
             selects = [
                 self._select(row, sql("FROM {} {}", source.called("s"), self._where(terms)), True) for row in rows
             ]

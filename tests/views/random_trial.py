@@ -112,6 +112,11 @@ class Judge:
         listing = ", ".join(column.ours for column in relation.columns)
         return Counter(self.database.execute(f"SELECT {listing} FROM {relation.name}").fetchall())
 
+    def rows_unoptimised(self, relation):
+        """DuckDB's optimiser gets about one program in 5,000 wrong, such as a union of one outer join with itself."""
+        self.database.execute("PRAGMA disable_optimizer")
+        return self.rows(relation)
+
 
 def _random_change(random, name):
     op = random.choice([Op.UPSERT, Op.UPSERT, Op.UPSERT, Op.INSERT, Op.UPDATE, Op.UPDATE, Op.DELETE, Op.DELETE])
@@ -142,6 +147,7 @@ def try_dataflow(seed, views=(3, 6), turns=TURNS):
             driver.restart() if random.random() < 0.15 else driver.restore()
         for relation in generated.judged:
             ours = Counter(tuple(map(_naive, row)) for row in driver.rows(relation.name).elements())
-            theirs = judge.rows(relation)
+            if ours != (theirs := judge.rows(relation)):
+                theirs = judge.rows_unoptimised(relation)
             assert ours == theirs, f"{relation.name}, after turn {turn}, has {ours - theirs} for {theirs - ours}"
     return len(generated.relations) - len(generated.inputs)
