@@ -1,0 +1,5 @@
+"""How a figure is printed beside its target."""
+
+
+def report(title, figure, target, is_met):
+    print(f"{title:<34}{figure:<62} {target}: {'met' if is_met else 'MISSED'}", flush=True)
