@@ -1,7 +1,7 @@
 """Holds the model's ledger at every commit, and judges all that the daemon shows by it.
 
-From the daemon it learns only which arrivals and revisions went into which commit. A commit that anyone outside has seen must
-survive. Any other may be lost in a crash, and then the model forgets it too.
+From the daemon it learns only which arrivals and revisions went into which commit. A commit that anyone outside has
+seen must survive. Any other may be lost in a crash, and then the model forgets it too.
 """
 
 import json

@@ -10,11 +10,14 @@ import errno
 import os
 import shutil
 import stat
-import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from unittest.mock import patch
+
+from postline.daemon.history.adjustments import Adjuster
+from postline.daemon.storage import log
+from tests.simulator.scheduler import Killed
 
 SECTOR_BYTES = 512
 _CHANGES = "replace", "rename", "unlink", "mkdir", "rmdir", "link", "truncate", "ftruncate"
@@ -43,6 +46,19 @@ def _mixed(old, new, size, is_new):
     return b"".join(_sector(new if is_new(number) else old, number) for number in _sectors(0, size))[:size]
 
 
+@contextmanager
+def _closing_adjusters():
+    """A dead process may leave one with a file half made, which the garbage collector would close in a later life."""
+    made, make = [], Adjuster.__init__
+    try:
+        with patch.object(Adjuster, "__init__", lambda new, *rest: make(new, *rest) or made.append(new)):
+            yield
+    finally:
+        for adjuster in made:
+            with suppress(Killed):
+                adjuster.discard()
+
+
 class Disk:
     def __init__(self, root, random, tally):
         self.root, self._random, self._tally = root, random, tally
@@ -59,7 +75,8 @@ class Disk:
         calls |= {"write": self._write, "pwrite": self._write, "writev": lambda to, all: self._write(to, b"".join(all))}
         with ExitStack() as stack:
             stack.enter_context(patch.multiple(os, **calls))
-            stack.enter_context(patch.object(sys.modules["postline.daemon.storage.log"], "_sync_data", self._sync))
+            stack.enter_context(patch.object(log, "_sync_data", self._sync))
+            stack.enter_context(_closing_adjusters())
             yield
         while self._writing:
             os.close(self._writing.pop())

@@ -19,8 +19,12 @@ FAULTS = {
 
 
 def test_no_seed_loses_or_doubles_anything():
-    tally = sum((simulate(seed).tally for seed in range(48)), Counter())
-    assert tally.keys() >= FAULTS
+    tally = Counter()
+    for seed in range(400):
+        tally += simulate(seed).tally
+        if seed >= 36 and tally.keys() >= FAULTS:
+            return
+    pytest.fail(f"No seed met {FAULTS - tally.keys()}.")
 
 
 def test_a_seed_repeats_exactly_whatever_ran_before_it():

@@ -21,6 +21,9 @@ class Users:
     async def work(self):
         """A few things, some of which overlap. It may end while they are under way."""
         random = self._random
+        if self._world.revises:  # So that there is a past to revise.
+            await self._post_new("accounts")
+            await self._post_new("payments")
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.settle())
             for _ in range(random.randint(2, 8)):

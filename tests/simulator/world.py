@@ -19,10 +19,10 @@ from postline.adapters.contract import Adapter
 from postline.daemon import commit_loop, delivery, housekeeping, memory_limit, outbox, process, snapshotting, spills
 from postline.daemon.configuration import Configuration, Home
 from postline.daemon.errors import UserError
+from postline.daemon.history import publishing, reviser
 from postline.daemon.http.access import Gate
 from postline.daemon.http.address import DEFAULT_ADDRESS
 from postline.daemon.http.server import Listener
-from postline.daemon.history import publishing, reviser
 from postline.daemon.log_settings import KEEP_ALL, LogSettings
 from postline.daemon.service import Service
 from postline.daemon.storage import frames, id_shelf, log, unmet
@@ -52,6 +52,11 @@ _LIMITS = {
     (reviser, "QUIET_SECONDS"): (0.001, 0.05),
     (publishing, "SLICE_BYTES"): (1, 4 << 20),
     (Copier, "is_large"): (True, False, False),
+}
+_FOR_RETENTION = {
+    (log, "SEGMENT_BYTES"): (1,),
+    (snapshotting, "LOG_BYTES_MIN"): (1,),
+    (snapshotting, "LOG_TO_STATE"): (1,),
 }
 _EPOCH_SECONDS = 1_800_000_000
 _PATIENCE_SECONDS = 60
@@ -96,7 +101,7 @@ class World:
     def run(self):
         random = self.random
         with ExitStack() as stack:
-            for (owner, name), choices in _LIMITS.items():
+            for (owner, name), choices in (_LIMITS | _FOR_RETENTION if self.removes_log else _LIMITS).items():
                 stack.enter_context(patch.object(owner, name, random.choice(choices)))
             stack.enter_context(self._as_a_process())
             stack.enter_context(self.auditor.watching())
