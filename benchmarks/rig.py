@@ -1,4 +1,4 @@
-"""A real service in the benchmark's own process, fed typed records, and a probe that times single events beside them."""
+"""A real service in the benchmark's own process, fed typed records, and a probe that times small posts to it."""
 
 import asyncio
 import time
@@ -60,7 +60,7 @@ async def feed(service, arrivals):
 
 
 class Probe:
-    """Sends an arrival every few milliseconds, whatever became of the last, and notes how long each took from when due."""
+    """Sends an arrival every few milliseconds, whatever became of the last, and times each from when it was due."""
 
     def __init__(self, service, arrival_for, seconds=0.005):
         self._service, self._arrival_for, self._seconds = service, arrival_for, seconds

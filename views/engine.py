@@ -50,7 +50,7 @@ class Engine:
         Parked events are kept in `cold_memory`, also for the inputs in `keeps_parked`, which cannot park any more.
         An engine that will take over from another does not begin.
         """
-        self.program, self.next_event = program, 0
+        self.program, self.next_event, self._untidy = program, 0, 0
         readable = [
             e for e in program.elements if e.access is Access.OUTPUT or (e.is_window and e.access is Access.INPUT)
         ]
@@ -93,6 +93,11 @@ class Engine:
     def has_clocks(self) -> bool:
         """Whether a tick can change anything."""
         return bool(self.dataflow.clocks.all)
+
+    @property
+    def can_share_passes(self) -> bool:
+        """Whether events that were logged at different times give the same results in one pass."""
+        return not (self.has_clocks or self.dataflow.workspace.reads_now)
 
     @property
     def quiet_us(self) -> int:
@@ -146,8 +151,11 @@ class Engine:
         first_event = self.next_event
         self.posting_pass.post(events, first_event)
         self.next_event += len(events)
-        for rows in self._all_rows:
-            rows.tidy()
+        self._untidy += 1 + len(events)
+        if self._untidy >= self.dataflow.arena.capacity >> 4:  # Small passes would spend a tenth of their time here.
+            self._untidy = 0
+            for rows in self._all_rows:
+                rows.tidy()
         streams: dict[str, pa.Table] = {}
         deletions: dict[str, pa.Table] = {}
         for name, outbox in self.dataflow.outboxes.items():

@@ -1,12 +1,14 @@
 """Where a replay's streams differ from what was published: for each such event, its old records and its new ones.
 
-A revision's adjustments are kept in a file, with a frame for each entry that differs. They are published from there,
+A revision's adjustments are kept in a file, with a frame for each pass that differs. They are published from there,
 and a later replay lays them over the logged records, to know what readers have now.
 """
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from array import array
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,7 +16,7 @@ import pyarrow.compute as pc
 
 from postline.adapters.adjustments import ADJUSTMENT, REPLACEMENT, REVERSAL
 from postline.daemon.errors import UserError
-from postline.daemon.history.replay import Replayed
+from postline.daemon.history.replay import Read, Replayed
 from postline.daemon.history.timeline import Timeline
 from postline.daemon.storage.files import Damaged, creating, numbered_path, unfinished_path
 from postline.daemon.storage.folder import DataFolder
@@ -27,6 +29,7 @@ from postline.views.plan.types import Kind
 
 ADJUSTMENTS = ".adjustments"
 _CAUSE = "cause"
+_PLACE = "_place"  # Of each record: that of the entry which gave it.
 Parts = dict[tuple[str, str], pa.Table]  # By kind, which is REVERSAL, REPLACEMENT or _CAUSE, and element.
 
 
@@ -41,7 +44,7 @@ class Shelf:
 
     def read(
         self, path: Path, frames: int, kinds: Collection[str], after: int = 0, skipped: int = 0
-    ) -> Iterator[tuple[tuple[int, int], Parts]]:
+    ) -> Iterator[Parts]:
         """Leaves out the first few frames, and those of commits up to `after`."""
         if not path.exists():
             raise Damaged(path, "it is missing")
@@ -51,12 +54,35 @@ class Shelf:
                 if (frame := next(found, None)) is None:
                     raise Damaged(path, "it ends early")
                 if number >= skipped and frame.commit > after:
-                    yield (frame.commit, frame.notes["position"]), _parts(reader, frame, kinds)
+                    yield _parts(reader, frame, kinds)
 
 
 def _parts(reader: FrameReader, frame: Frame, kinds: Collection[str]) -> Parts:
     found = reader.batches(frame, lambda part: part.partition("/")[0] in kinds)
     return {(part.partition("/")[0], part.partition("/")[2]): pa.Table.from_batches(b) for part, b in found.items()}
+
+
+def _place(read: Read) -> int:
+    return read.commit << 20 | read.position
+
+
+class _Overlay:
+    """An earlier revision's adjustments, handed out in the order of the entries that they adjust."""
+
+    def __init__(self, frames: Iterator[Parts], after: int) -> None:
+        self._frames, self._rest = frames, Parts()
+        for _ in self.up_to((after + 1 << 20) - 1):
+            pass
+
+    def up_to(self, place: int) -> Iterator[Parts]:
+        bound = pa.scalar(place, pa.int64())
+        while parts := self._rest or next(self._frames, Parts()):
+            due = {key: pc.less_equal(records[_PLACE], bound) for key, records in parts.items()}
+            yield {key: parts[key].filter(is_due) for key, is_due in due.items()}
+            later = {key: parts[key].filter(pc.invert(is_due)) for key, is_due in due.items()}
+            self._rest = {key: records for key, records in later.items() if records.num_rows}
+            if self._rest:
+                return
 
 
 class Adjuster:
@@ -70,19 +96,26 @@ class Adjuster:
         self._schemas = {name: stream_schema(timeline.program[name]) for name in streams}
         self._judged, self._opened = judged, ExitStack()
         self._earlier = [
-            shelf.read(shelf.path(number), revision.frames, (REVERSAL, REPLACEMENT), after)
+            _Overlay(shelf.read(shelf.path(number), revision.frames, (REVERSAL, REPLACEMENT), after), after)
             for number, revision in enumerate(timeline.revisions[:-1])
             if revision.frames and revision.commit > after
         ]
-        self._heads = [next(each, None) for each in self._earlier]
+        self._nothing = {name: schema.empty_table() for name, schema in self._schemas.items()}
         self._writer: FrameWriter | None = None
         self.frames = self._frames_judged = 0
         self.counts = {name: {"events": 0, REVERSAL: 0, REPLACEMENT: 0} for name in streams}
 
     def compare(self, replayed: Replayed) -> None:
-        earlier, parts, affected = [*self._earlier_at(replayed.place)], Parts(), []
+        reads, parts, affected = replayed.reads, Parts(), []
+        if not self._schemas:
+            return
+        earlier = [each for overlay in self._earlier for each in overlay.up_to(_place(reads[-1]))]
         for name in self._schemas:
-            old = self._conformed(name, replayed.logged.get(name))
+            logged = (batch for read in reads for batch in read.logged.get(name, ()))
+            runs = (pa.Table.from_batches(run) for _, run in groupby(logged, lambda batch: batch.schema))
+            old = pa.concat_tables(
+                [self._nothing[name], *(self._conformed(name, run) for run in runs)]
+            ).combine_chunks()
             for each in earlier:
                 old = _revised(
                     old, *(self._conformed(name, each.get((kind, name))) for kind in (REVERSAL, REPLACEMENT))
@@ -92,37 +125,31 @@ class Adjuster:
                 affected += [events] if name in self._judged else []
                 self.counts[name]["events"] += len(events)
                 for kind, records in ((REVERSAL, old), (REPLACEMENT, new)):
-                    parts[kind, name] = records.filter(pc.is_in(records["_event"], value_set=events))
+                    parts[kind, name] = _placed(records.filter(pc.is_in(records["_event"], value_set=events)), reads)
                     self.counts[name][kind] += len(parts[kind, name])
         if parts:
-            self._write(replayed.place, parts | (_causes(replayed, affected) if affected else {}))
+            self._write(reads[-1].commit, parts | (_causes(replayed, affected) if affected else {}))
 
     def _conformed(self, name: str, records: pa.Table | None) -> pa.Table:
         try:
-            return self._schemas[name].empty_table() if records is None else conformed(records, self._schemas[name])
+            return self._nothing[name] if records is None else conformed(records, self._schemas[name])
         except pa.ArrowInvalid as error:
             cure = "Keep the column's type, or give the stream a new name."
             raise UserError(f"Records of {name} cannot be reversed in its new columns: {error}. {cure}") from None
 
-    def _earlier_at(self, place: tuple[int, int]) -> Iterator[Parts]:
-        for number, head in enumerate(self._heads):
-            if head and head[0] == place:
-                self._heads[number] = next(self._earlier[number], None)
-                yield head[1]
-
-    def _write(self, place: tuple[int, int], parts: Parts) -> None:
+    def _write(self, commit: int, parts: Parts) -> None:
         if self._writer is None:
             self._descriptor = self._opened.enter_context(creating(self._path))
             self._writer = FrameWriter(self._descriptor, write_heading(self._descriptor, self._shelf.log_id))
         batches = [(f"{kind}/{name}", batch) for (kind, name), rows in parts.items() for batch in rows.to_batches()]
-        self._writer.write({"position": place[1]}, batches, commit=place[0], synced=0, is_last=True)
+        self._writer.write({}, batches, commit=commit, synced=0, is_last=True)
         self.frames += 1
 
     def causes(self) -> Iterator[tuple[str, pa.Table]]:
         """The input records, with their `_event`, that have been adjusted since the last call."""
         judged, self._frames_judged = self._frames_judged, self.frames
         if judged < self.frames:
-            for _, parts in self._shelf.read(unfinished_path(self._path), self.frames, [_CAUSE], skipped=judged):
+            for parts in self._shelf.read(unfinished_path(self._path), self.frames, [_CAUSE], skipped=judged):
                 yield from ((name, records) for (_, name), records in parts.items())
 
     def sync(self) -> None:
@@ -134,6 +161,18 @@ class Adjuster:
 
     def discard(self) -> None:
         self._opened.__exit__(GeneratorExit, GeneratorExit(), None)
+
+
+def _placed(records: pa.Table, reads: Sequence[Read]) -> pa.Table:
+    """Entries share a pass only if each gives records for just its own events."""
+    if len(reads) == 1:
+        return records.append_column(_PLACE, [pa.repeat(pa.scalar(_place(reads[0]), pa.int64()), len(records))])
+    places = array("q")
+    for read in reads:
+        places += array("q", [_place(read)]) * len(read.entry.events)
+    rows = pc.subtract(records["_event"], pa.scalar(reads[0].entry.posting.first_event, pa.int64()))
+    by_event = pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places)])
+    return records.append_column(_PLACE, by_event.take(rows))
 
 
 def _revised(records: pa.Table, reversed_records: pa.Table, replacements: pa.Table) -> pa.Table:
@@ -177,7 +216,7 @@ def published(program: Program, parts: Mapping[tuple[str, str], pa.Table]) -> di
     """By stream: each event's reversals, with their amounts negated, and then its replacements."""
     streams: dict[str, list[pa.Table]] = {}
     for (kind, name), records in sorted(parts.items(), key=lambda item: item[0][0] != REVERSAL):
-        element = program[name]
+        element, records = program[name], records.drop_columns(_PLACE)
         summed = summed_columns(program, element)
         for index, column in enumerate(element.columns if kind == REVERSAL else ()):
             if column.type.kind in (Kind.DECIMAL, Kind.DOUBLE) or index in summed:

@@ -51,7 +51,7 @@ class Publisher:
             0,
             self._shelf.read(self._shelf.path(number), frames, (REVERSAL, REPLACEMENT), skipped=frames - left),
         )
-        for done, (_, parts) in enumerate(found, frames - left + 1):
+        for done, parts in enumerate(found, frames - left + 1):
             for name, records in published(program, parts).items():
                 streams.setdefault(name, []).append(records)
                 size += size_of(records)

@@ -1,8 +1,8 @@
 """The log once more, under a timeline, in an engine of its own. Verdicts stand, so it has no ids and parks nothing."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -10,7 +10,7 @@ from postline.daemon.books import Entry, under
 from postline.daemon.errors import UserError
 from postline.daemon.history.pins import Pins
 from postline.daemon.history.revision import NOT_YET
-from postline.daemon.history.standing import Standing, Verdicts
+from postline.daemon.history.standing import Standing, Verdicts, as_one
 from postline.daemon.history.timeline import Timeline
 from postline.daemon.storage import entries
 from postline.daemon.storage.segments import Removed, Segments
@@ -21,6 +21,7 @@ from postline.views.plan.program import Program
 from postline.views.succession import CannotCarry, Succession
 
 LISTED_MAX = 20
+_SHARED_EVENTS_MAX, _ENTRY_EVENTS_MIN = 16_000, 16
 NewEngine = Callable[[Program, bool], Engine]
 """Compiles a program. The flag says whether the engine begins empty, or will take over from another."""
 
@@ -33,14 +34,23 @@ class Obstacles(UserError):
         super().__init__("\n  ".join(["Nothing was changed, because of these events:", *self.reasons]))
 
 
+class Read(NamedTuple):
+    """An entry of the log, and the records that it gave at the time."""
+
+    commit: int
+    position: int  # Among its commit's entries.
+    is_last: bool
+    entry: Entry
+    logged: Mapping[str, list[pa.RecordBatch]]
+
+
 @dataclass(frozen=True)
 class Replayed:
-    """One entry. `place` is its commit and its position there, and `logged` the records that it gave at the time."""
+    """One pass. Small entries share one, where time plays no part in the program."""
 
-    place: tuple[int, int]
+    reads: Sequence[Read]
     standing: Standing
     posting: Posting
-    logged: Mapping[str, pa.Table]
 
 
 class Replay:
@@ -66,25 +76,34 @@ class Replay:
             self.note([f"a restated row: {each}" for each in self.engine.post(events).answers["reason"].to_pylist()])
 
     def advance(self, last: int) -> Iterator[Replayed]:
-        """Up to a commit. It can be left, and called again, after the last entry of any."""
+        """Up to a commit. It can be left, and called again, after a pass that ends one."""
+        shared: list[Read] = []
+        size = 0
+        for read in self._read(last):
+            enters = bool(self._eras) and self._eras[0][0] <= read.commit
+            is_plain = read.entry.posting.retries is None and read.entry.adjusted is None and not enters
+            if shared and not is_plain:
+                yield self._post(shared)
+                shared, size = [], 0
+            while self._eras and self._eras[0][0] <= read.commit:
+                self._enter(self._eras.pop(0)[1])
+            shared.append(read)
+            size += _ENTRY_EVENTS_MIN + len(read.entry.events)
+            is_due = size >= _SHARED_EVENTS_MAX or (read.is_last and read.commit in self._cuts)
+            if is_due or not (is_plain and self.engine.can_share_passes):
+                yield self._post(shared)
+                shared, size = [], 0
+        if shared:
+            yield self._post(shared)
+
+    def _read(self, last: int) -> Iterator[Read]:
         position = 0
         for reader, frame in self._log.frames(self.commit, last):
-            while self._eras and self._eras[0][0] <= frame.commit:
-                self._enter(self._eras.pop(0)[1])
             parts = reader.batches(frame, lambda part: part in self._parts or entries.is_replayed(part))
             entry = entries.entry_from(frame.notes, parts)
-            if is_adjusting := entry.adjusted is not None:
-                standing, posting = Standing(entry.events, entry.posting.first_event), entry.posting
-            else:
-                standing, posting = self._post(entry, frame.commit)
-            logged = {name: pa.Table.from_batches(parts[part]) for part, name in self._parts.items() if part in parts}
-            replayed = Replayed((frame.commit, position), standing, posting, {} if is_adjusting else logged)
+            logged = {name: parts[part] for part, name in self._parts.items() if part in parts}
+            yield Read(frame.commit, position, frame.is_last, entry, logged if entry.adjusted is None else {})
             position = 0 if frame.is_last else position + 1
-            if frame.is_last:
-                self.commit = frame.commit
-                if frame.commit in self._cuts:
-                    self.engine.forget_lateness()
-            yield replayed
 
     def check(self) -> None:
         """Raises Obstacles if an event that posted has not posted again."""
@@ -98,12 +117,24 @@ class Replay:
         except CannotCarry as error:
             raise UserError(f"An earlier change, made with --history keep, no longer fits: {error}") from None
 
-    def _post(self, entry: Entry, commit: int) -> tuple[Standing, Posting]:
-        standing = self._verdicts.standing(entry, commit)
+    def _post(self, reads: Sequence[Read]) -> Replayed:
+        entry = reads[-1].entry
+        if entry.adjusted is None:
+            standing = as_one([self._verdicts.standing(read.entry, read.commit) for read in reads])
+            replayed = Replayed(reads, standing, self._post_again(standing, entry))
+        else:
+            replayed = Replayed(reads, Standing(entry.events, entry.posting.first_event), entry.posting)
+        self.events += sum(len(read.entry.events) for read in reads)
+        self.commit = reads[-1].commit - (not reads[-1].is_last)
+        if reads[-1].is_last and self.commit in self._cuts:
+            self.engine.forget_lateness()
+        return replayed
+
+    def _post_again(self, standing: Standing, entry: Entry) -> Posting:
+        """`entry` is the last of those that it stands for."""
         self.engine.next_event = standing.first_event
         posting = self.engine.post(standing.events)
         self.engine.next_event = entry.posting.first_event + len(entry.events)
-        self.events += len(entry.events)
         if posting.answers.num_rows:
             failed = standing.renumbered(posting.answers, "event")
             self.note(map(self._described, failed[:LISTED_MAX].to_pylist()), max(len(failed) - LISTED_MAX, 0))
@@ -113,7 +144,7 @@ class Replay:
             fresh = (each for each in rejects.to_pylist() if (each["window"], each["key"]) not in known)
             self.note([f"the expiry of {e['key']} in {e['window']} would be rejected: {e['reason']}" for e in fresh])
         streams = {name: standing.renumbered(records, "_event") for name, records in posting.streams.items()}
-        return standing, replace(posting, streams=streams)
+        return replace(posting, streams=streams)
 
     def _described(self, answer: Mapping[str, Any]) -> str:
         fate = "park" if answer["outcome"] == Outcome.PARKED else f"be rejected {Code(answer['code']).name.lower()}"

@@ -59,7 +59,7 @@ class Rework:
                 for name, keys in replayed.posting.deletions.items() if self.compared is not None else ():
                     if before := self._old.find(name):
                         self.differences.note_gone(name, before, keys)
-                if self.replay.commit == replayed.place[0] and has_done_enough():
+                if replayed.reads[-1].is_last and has_done_enough():
                     break
 
     def compare(self, commit: int, live_rows: Mapping[str, pa.Table], now_us: int) -> None:

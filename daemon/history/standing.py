@@ -3,6 +3,7 @@
 The rest are passed over, which still moves the clocks. A parked event is held until the entry in which it posted.
 """
 
+from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -33,6 +34,26 @@ class Standing:
         return table.set_column(table.column_names.index(column), column, numbers)
 
 
+def as_one(standings: Sequence[Standing]) -> Standing:
+    """Of entries that follow each other, and have no retries."""
+    if len(standings) == 1:
+        return standings[0]
+    batches: dict[str, list[pa.RecordBatch]] = {}
+    order = array("H")
+    for standing in standings:
+        for name, records in standing.events.records.items():
+            batches.setdefault(name, []).append(records)
+        positions = [[*batches].index(name) for name in standing.events.records]
+        if standing.events.order is None:
+            for position, records in zip(positions, standing.events.records.values(), strict=True):
+                order += array("H", [position]) * len(records)
+        else:
+            order.extend(map(positions.__getitem__, standing.events.order.to_pylist()))
+    whole = {name: pa.concat_batches(each) for name, each in batches.items()}
+    places = pa.Array.from_buffers(pa.uint16(), len(order), [None, pa.py_buffer(order)])
+    return Standing(replace(standings[-1].events, records=whole, order=places), standings[0].first_event)
+
+
 class Verdicts:
     def __init__(self, program: Program, pins: Pins, parked: Mapping[str, pa.Table]) -> None:
         """`parked` has, by input, the `_event` and the columns of those that were parked before the first entry."""
@@ -51,8 +72,9 @@ class Verdicts:
         unposted = {name: self._pins.overridden(name, batch, commit) for name, batch in records.items()}
         ended = [event for events in logged.dropped.values() for event in events.to_pylist()]
         parked: dict[str, dict[int, int]] = {}
-        answers = entry.posting.answers.select(["event", "input", "row", "outcome", "repeat"])
-        for event, number, row, outcome, repeat in zip(*answers.to_pydict().values(), strict=True):
+        answers = entry.posting.answers
+        columns = [answers[name].to_pylist() for name in ("event", "input", "row", "outcome", "repeat") if len(answers)]
+        for event, number, row, outcome, repeat in zip(*columns, strict=True):
             if row is None:
                 ended.append(event)
                 continue

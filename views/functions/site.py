@@ -16,6 +16,7 @@ class Workspace:
     def __init__(self, arena: Arena) -> None:
         self.arena, self.reason = arena, Reason(arena)
         self.now = arena.cell()  # The wall clock that was logged with this pass.
+        self.reads_now = False  # Whether any code that has been staged computes with it.
         self.unrefusable = arena.cell()  # Set while the clock, and not an event, changes windows.
         self.values_nulled = arena.cell()
         self.fanned_out = arena.cell()  # The rows that `Site.fan_out` has counted in this event.

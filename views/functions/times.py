@@ -120,6 +120,7 @@ def _rezone(step: Step, time: Datum, _: Datum) -> Datum:
 
 
 def _run_date(step: Step, days: Datum) -> Datum:
+    step.site.workspace.reads_now = True
     return _in_range(step, step.site.workspace.now.value + days.number * MICROS_PER_DAY, days)
 
 

@@ -28,6 +28,7 @@ class Outbox:
     def __init__(self, arena: Arena, columns: Sequence[Column]) -> None:
         self._columns, self._event_rows = tuple(columns), arena.event_rows
         self.schema = pa.schema([(c.name, pa.binary() if c.type.kind is Kind.LIST else c.type.arrow) for c in columns])
+        self._types, self._item_bytes = self.schema.types, [*map(_item_bytes, columns)]
         self._starts: list[int] = []  # In bytes a row. A nullable column's validity lies just before its values.
         self._row_bytes = 0
         for column in columns:
@@ -78,7 +79,8 @@ class Outbox:
 
     def take(self) -> pa.Table | None:
         """The rows added since last time, if there are any."""
-        self._cut_chunk()
+        if self.count.held:
+            self._cut_chunk()
         chunks, self._chunks = self._chunks, []
         return pa.Table.from_batches(chunks) if chunks else None
 
@@ -92,13 +94,14 @@ class Outbox:
     def _array(self, index: int, rows: int) -> pa.Array:
         column, stride, fixed = self._columns[index], self._stride.held, self._fixed.memory
         start, bitmap_bytes = stride * self._starts[index], (rows + 7) // 8
-        size = bitmap_bytes if column.type == BOOLEAN else (rows + (column.type.is_bytes)) * _item_bytes(column)
+        is_text = index in self._texts
+        size = bitmap_bytes if column.type.kind is Kind.BOOLEAN else (rows + is_text) * self._item_bytes[index]
         parts = [fixed[start - stride : start - stride + bitmap_bytes] if column.nullable else None]
         parts.append(values := fixed[start : start + size])
-        if column.type.is_bytes:
+        if is_text:
             parts.append(self._texts[index].memory[: int.from_bytes(values[-4:], "little")])
         buffers = [None if part is None else pa.py_buffer(part) for part in parts]
-        return pa.Array.from_buffers(self.schema.types[index], rows, buffers)
+        return pa.Array.from_buffers(self._types[index], rows, buffers)
 
     def _widen(self, _wanted: int) -> None:
         if not self._cut_chunk() or self._fixed.capacity.held < CHUNK_BYTES:
