@@ -87,6 +87,7 @@ class Load:
     def _send_by_kafka(self, lines):
         for line in lines:
             self._producer.produce(self._rig.topics["wires"], line)
+        self._producer.poll(0)  # Or its reports would fill its queue.
         return True
 
     def _send_by_mqtt(self, lines):
