@@ -4,7 +4,7 @@ The state is a function of the events and their order alone, never of how they w
 """
 
 import secrets
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -42,6 +42,7 @@ class Engine:
         cold_memory: Memory | None = None,
         keeps_parked: Collection[str] = (),
         begins: bool = True,
+        new_dataflow: Callable[[Arena, Program, Collection[str], Collection[str]], Dataflow] = Dataflow,
     ) -> None:
         """Compile a program.
 
@@ -57,7 +58,7 @@ class Engine:
         emitted = [element.name for element in readable if outputs is None or element.name in outputs]
         arena = Arena(capacity, secrets.randbits(63) if seed is None else seed, cold_memory)
         self.cold_memory = arena.cold.memory
-        self.dataflow = Dataflow(arena, with_indexes(program), emitted, keeps_parked)
+        self.dataflow = new_dataflow(arena, with_indexes(program), emitted, keeps_parked)
         self._windows = self.dataflow.windows
         self._marks = {(watcher, name): self._windows[name].table.add_marks(watcher) for watcher, name in watches}
         self.posting_pass = PostingPass(self.dataflow)

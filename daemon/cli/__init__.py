@@ -26,6 +26,7 @@ _COMMANDS = {
     "post": "post JSON Lines to a running service",
     "view": "show a window's rows",
     "query": "answer a SELECT over windows and streams",
+    "trace": "list the events behind a balance",
     "watch": "follow a window's or a stream's changes",
     "status": "show a running service's counts, sources and sinks",
     "rejects": "list, retry or drop rejected events",

@@ -18,6 +18,7 @@ _Cells = Mapping[str, str | None]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sql", metavar="SQL", help="one SELECT, or - to read it from standard input")
     parser.add_argument("--format", choices=("table", "json", "csv"), help="how to print the rows (default: table)")
+    remote.add_as_of(parser)
     remote.add_options(parser)
 
 
@@ -29,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     except UnicodeError:
         raise UserError("The query is not UTF-8 text.") from None
     try:
-        _, types, lines = Client(arguments.url).query_lines(sql)
+        _, types, lines = Client(arguments.url).query_lines(sql, as_of=arguments.as_of)
     except Refused as refusal:  # It may quote a value from an event.
         raise UserError("\n".join(map(printable, str(refusal).split("\n")))) from None
     if arguments.json or arguments.format == "json":

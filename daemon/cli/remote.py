@@ -15,6 +15,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
 
 
+def add_as_of(parser: argparse.ArgumentParser) -> None:
+    meaning = "read as things stood at a commit, a time (UTC unless it has an offset), or the end of a date"
+    parser.add_argument("--as-of", metavar="COMMIT|TIME", help=meaning)
+
+
 def add_filters(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("filters", nargs="*", type=pair, metavar="COLUMN=VALUE", help="show only rows that match")
 
@@ -26,8 +31,8 @@ def where(arguments: argparse.Namespace) -> dict[str, list[str]]:
     return values
 
 
-def print_rows(arguments: argparse.Namespace, path: Sequence[str], *, if_none: str) -> int:
-    lines = Client(arguments.url).lines(path, where(arguments))
+def print_rows(arguments: argparse.Namespace, path: Sequence[str], *, if_none: str, as_of: str | None = None) -> int:
+    lines = Client(arguments.url).lines(path, where(arguments), as_of=as_of)
     if arguments.json:
         sys.stdout.buffer.writelines(line + b"\n" for line in lines)
         return 0

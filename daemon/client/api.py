@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from datetime import date
+from decimal import Decimal
 from http.client import HTTPResponse, IncompleteRead
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -16,6 +18,8 @@ from postline.daemon.client.values import Row, Where, filter_pairs, json_lines, 
 from postline.daemon.http.address import DEFAULT_URL
 from postline.daemon.http.tokens import checked, tokens_in
 from postline.daemon.program_files import read_all
+
+AsOf = int | str | date | None  # A commit, a time, or the end of a day.
 
 
 class Answer(msgspec.Struct):
@@ -64,21 +68,40 @@ class Client:
         with self._transport.request("POST", _target(["inputs", name]), body) as response:
             return msgspec.json.decode(response.read(), type=Receipt)
 
-    def read(self, name: str, where: Where | None = None) -> Rows:
-        return self._rows(["views", name], where)
+    def read(self, name: str, where: Where | None = None, *, as_of: AsOf = None) -> Rows:
+        return self._rows(["views", name], _with_moment(where, as_of))
 
-    def query(self, sql: str) -> Rows:
-        commit, types, lines = self.query_lines(sql)
+    def query(self, sql: str, *, as_of: AsOf = None) -> Rows:
+        commit, types, lines = self.query_lines(sql, as_of=as_of)
         rows = Rows(typed_rows(types, lines))
         rows.commit = commit
         return rows
 
-    def query_lines(self, sql: str) -> tuple[int, dict[str, str], bytes]:
+    def query_lines(self, sql: str, *, as_of: AsOf = None) -> tuple[int, dict[str, str], bytes]:
         """The commit that answered a query, each column's SQL type, and the rows as JSON Lines."""
-        body, headers = msgspec.json.encode({"sql": sql}), {"Postline-Types": "first"}
+        body, headers = msgspec.json.encode({"sql": sql, "as_of": as_of}), {"Postline-Types": "first"}
         with self._transport.request("POST", "/v1/query", body, headers) as response:
             types, _, lines = response.read().partition(b"\n")
             return int(response.headers["Postline-Commit"]), msgspec.json.decode(types, type=dict[str, str]), lines
+
+    def trace(self, name: str, *values: object, where: Where | None = None) -> Iterator[dict[str, Any]]:
+        """Each change to one row, as it comes, and last `{"total": …}`. Amounts that were added are numbers.
+
+        Give the key as values in order, or by column in `where`, where None is NULL.
+        """
+        named = {column: value for column, value in (where or {}).items() if value is not None}
+        unnamed = {"_key": values, "_null": [column for column in where or () if column not in named]}
+        for text in self.trace_lines(name, named | {word: each for word, each in unnamed.items() if each}):
+            line = msgspec.json.decode(text)
+            amounts = line["total"]["sum"] if "total" in line else line["added"]
+            amounts |= {column: Decimal(amount) for column, amount in amounts.items() if isinstance(amount, str)}
+            yield line
+
+    def trace_lines(self, name: str, key: Where) -> Iterator[bytes]:
+        for line in self.lines(["trace", name], key):
+            if line.startswith(b'{"error"'):
+                raise Refused(409, msgspec.json.decode(line)["error"])
+            yield line
 
     def rejects(self, where: Where | None = None) -> Rows:
         return self._rows(["rejects"], where)
@@ -163,9 +186,9 @@ class Client:
         with self._transport.request("POST", target, msgspec.json.encode(arguments)) as response:
             return msgspec.json.decode(response.read(), type=dict)
 
-    def lines(self, path: Sequence[str], where: Where | None = None) -> Iterator[bytes]:
+    def lines(self, path: Sequence[str], where: Where | None = None, *, as_of: AsOf = None) -> Iterator[bytes]:
         """The JSON Lines under /v1/ at this path, as they come."""
-        with self._transport.request("GET", _target(path, where)) as response:
+        with self._transport.request("GET", _target(path, _with_moment(where, as_of))) as response:
             rest = b""
             while piece := response.read(1 << 20):
                 *lines, rest = (rest + piece).split(b"\n")
@@ -180,6 +203,10 @@ class Client:
             rows = Rows(msgspec.json.Decoder(row, strict=False).decode_lines(lines))
             rows.commit = int(response.headers["Postline-Commit"])
             return rows
+
+
+def _with_moment(where: Where | None, as_of: AsOf) -> Where | None:
+    return where if as_of is None else {**(where or {}), "_as_of": as_of}
 
 
 def _choice(events: Iterable[int], where: Where | None, everything: bool) -> dict[str, object]:

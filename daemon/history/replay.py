@@ -53,16 +53,36 @@ class Replayed:
     posting: Posting
 
 
+def read_log(log: Segments, after: int, last: int, streams: Collection[str] = ()) -> Iterator[Read]:
+    names, position = {entries.stream_part(name): name for name in streams}, 0
+    for reader, frame in log.frames(after, last):
+        parts = reader.batches(frame, lambda part: part in names or entries.is_replayed(part))
+        entry = entries.entry_from(frame.notes, parts)
+        logged = {name: parts[part] for part, name in names.items() if part in parts}
+        yield Read(frame.commit, position, frame.is_last, entry, logged if entry.adjusted is None else {})
+        position = 0 if frame.is_last else position + 1
+
+
 class Replay:
     def __init__(
-        self, timeline: Timeline, log: Segments, base: Snapshot | None, new_engine: NewEngine, streams: Collection[str]
+        self,
+        timeline: Timeline,
+        log: Segments,
+        base: Snapshot | None,
+        new_engine: NewEngine,
+        streams: Collection[str],
+        last: int = NOT_YET,
     ) -> None:
-        """It starts from `base`, which must be of the last era, and reads what was logged for these streams."""
+        """It starts from `base`, which must be of the last era, and reads what was logged for these streams.
+
+        It needs no log beyond the commit `last`.
+        """
         self.commit, self.events = base.commit if base else 0, 0
-        if self.commit + 1 < log.first_commit:
+        if self.commit < last and self.commit + 1 < log.first_commit:
             raise Removed(self.commit + 1, log.first_commit)
         self._log, self._timeline, self._new_engine = log, timeline, new_engine
-        self._parts = {entries.stream_part(name): name for name in streams}
+        self._streams, self._size = streams, 0
+        self._shared: list[Read] = []  # These wait for a pass.
         first, *later = timeline.eras[-1:] if base else timeline.eras
         self._eras = [(era.start, timeline.program_of(era)) for era in later if era.start != NOT_YET]
         self.engine = new_engine(first_program := timeline.program_of(first), True)
@@ -77,33 +97,35 @@ class Replay:
 
     def advance(self, last: int) -> Iterator[Replayed]:
         """Up to a commit. It can be left, and called again, after a pass that ends one."""
-        shared: list[Read] = []
-        size = 0
-        for read in self._read(last):
-            enters = bool(self._eras) and self._eras[0][0] <= read.commit
-            is_plain = read.entry.posting.retries is None and read.entry.adjusted is None and not enters
-            if shared and not is_plain:
-                yield self._post(shared)
-                shared, size = [], 0
-            while self._eras and self._eras[0][0] <= read.commit:
-                self._enter(self._eras.pop(0)[1])
-            shared.append(read)
-            size += _ENTRY_EVENTS_MIN + len(read.entry.events)
-            is_due = size >= _SHARED_EVENTS_MAX or (read.is_last and read.commit in self._cuts)
-            if is_due or not (is_plain and self.engine.can_share_passes):
-                yield self._post(shared)
-                shared, size = [], 0
-        if shared:
-            yield self._post(shared)
+        self._shared, self._size = [], 0  # If it was left, they are read again.
+        for read in read_log(self._log, self.commit, last, self._streams):
+            yield from self.feed(read)
+        yield from self.flush()
 
-    def _read(self, last: int) -> Iterator[Read]:
-        position = 0
-        for reader, frame in self._log.frames(self.commit, last):
-            parts = reader.batches(frame, lambda part: part in self._parts or entries.is_replayed(part))
-            entry = entries.entry_from(frame.notes, parts)
-            logged = {name: parts[part] for part, name in self._parts.items() if part in parts}
-            yield Read(frame.commit, position, frame.is_last, entry, logged if entry.adjusted is None else {})
-            position = 0 if frame.is_last else position + 1
+    def feed(self, read: Read) -> Iterator[Replayed]:
+        """The next entry, for a caller that reads the log itself. It may wait for more, or for `flush`."""
+        enters = self.changes_program_at(read.commit)
+        is_plain = read.entry.posting.retries is None and read.entry.adjusted is None and not enters
+        if not is_plain:
+            yield from self.flush()
+        self.enter(read.commit)
+        self._shared.append(read)
+        self._size += _ENTRY_EVENTS_MIN + len(read.entry.events)
+        is_due = self._size >= _SHARED_EVENTS_MAX or (read.is_last and read.commit in self._cuts)
+        if is_due or not (is_plain and self.engine.can_share_passes):
+            yield from self.flush()
+
+    def flush(self) -> list[Replayed]:
+        shared, self._shared, self._size = self._shared, [], 0
+        return [self._post(shared)] if shared else []
+
+    def changes_program_at(self, commit: int) -> bool:
+        return bool(self._eras) and self._eras[0][0] <= commit
+
+    def enter(self, commit: int) -> None:
+        """Take up the program of the commit that comes next. No entry may be waiting."""
+        while self.changes_program_at(commit):
+            self._enter(self._eras.pop(0)[1])
 
     def check(self) -> None:
         """Raises Obstacles if an event that posted has not posted again."""

@@ -21,9 +21,10 @@ from postline.daemon.http.filters import Filter, apply_filter, only_key, parse_f
 from postline.daemon.http.lines import Pieces, json_lines, made_on
 from postline.daemon.http.listings import KINDS, Kind, Listing, columns_of, filterable
 from postline.daemon.http.posts import read_post
-from postline.daemon.http.query import QueryPath
+from postline.daemon.http.query import AS_OF, QueryPath
 from postline.daemon.http.replies import Refusal, json_response, read_body
 from postline.daemon.http.server import RIGHTS
+from postline.daemon.http.trace import Traces
 from postline.daemon.local_books import LocalBooks
 from postline.daemon.register import as_text
 from postline.daemon.service import Service
@@ -44,6 +45,7 @@ class Api:
         self._first_program = program
         self._background = background
         self._show_local = show_local  # Then the service has LocalBooks.
+        self._queries, self._traces = QueryPath(self._recovered), Traces()
 
     @property
     def _program(self) -> Program:
@@ -53,7 +55,8 @@ class Api:
         return [
             Route("POST", "/v1/inputs/{name}", Right.POST, self._post),
             Route("GET", "/v1/views/{name}", Right.READ, self._view),
-            Route("POST", "/v1/query", Right.READ, QueryPath(self._recovered).handle),
+            Route("POST", "/v1/query", Right.READ, self._queries.handle),
+            Route("GET", "/v1/trace/{name}", Right.READ, self._trace),
             Route("GET", "/v1/changes/{name}", Right.READ, self._changes),
             *(Route("GET", f"/v1/{kind}", Right.READ, partial(self._unposted, kind)) for kind in KINDS),
             Route("GET", "/v1/status", Right.READ, self._status),
@@ -101,16 +104,29 @@ class Api:
         return web.Response(body=body, content_type="application/json")
 
     async def _view(self, request: web.Request) -> web.StreamResponse:
-        window = self._window(request.match_info["name"])
-        wanted = await self._filter(window.visible_columns, request.query.items())
+        moment = await self._queries.moment(request)
+        window = self._window(request.match_info["name"], moment.program if moment else self._program)
+        wanted = await self._filter(window.visible_columns, [p for p in request.query.items() if p[0] != AS_OF])
         if window.access is Access.LOCAL:
+            if moment:
+                raise Refusal(400, f"{window.name} is LOCAL, so it can be read only as it is now.")
             return await self._local(request, window, wanted)
-        commit, rows, _ = await read_window(self._recovered().loop, window.name, only_key(window, wanted), nothing)
+        if moment:
+            commit, rows = moment.commit, await self._queries.rows_at(request, moment, window)
+        else:
+            commit, rows, _ = await read_window(self._recovered().loop, window.name, only_key(window, wanted), nothing)
 
         def pieces() -> Iterator[pa.Buffer]:
             yield from encode.json_lines(window.visible_columns, apply_filter(rows, wanted))
 
         return await json_lines(request, commit, window.visible_columns, made_on(self._background, pieces()))
+
+    async def _trace(self, request: web.Request) -> web.StreamResponse:
+        if (element := self._program.find(request.match_info["name"])) and element.access is Access.LOCAL:
+            raise Refusal(400, f"{element.name} is LOCAL, so it cannot be traced. Trace a view of it.")
+        return await self._traces.handle(
+            self._recovered(), request, self._window(request.match_info["name"], self._program)
+        )
 
     async def _changes(self, request: web.Request) -> web.StreamResponse:
         element = self._published(request.match_info["name"])
@@ -168,9 +184,9 @@ class Api:
             raise Refusal(400, f"{element.name} is not an INPUT, so nothing can be posted to it.")
         return element
 
-    def _window(self, name: str) -> Element:
-        names = [each.name for each in self._program.elements if each.is_window and each.access is not Access.LOCAL]
-        if (element := self._program.find(name)) is None:
+    def _window(self, name: str, program: Program) -> Element:
+        names = [each.name for each in program.elements if each.is_window and each.access is not Access.LOCAL]
+        if (element := program.find(name)) is None:
             raise Refusal(404, f"There is no window or view {name}.{_hint(name, names, 'windows')}")
         if element.access is Access.LOCAL:
             if not (self._show_local and can_show(element)):

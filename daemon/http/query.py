@@ -1,28 +1,34 @@
-"""`POST /v1/query`: `{"sql": …}` in, JSON Lines out. A query ends when its client goes away."""
+"""`POST /v1/query`: `{"sql": …}` in, JSON Lines out. A query, or a replay for it, ends when its client goes away."""
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
+import pyarrow as pa
 from aiohttp import web
 
+from postline.daemon.http.patience import while_connected
 from postline.daemon.http.replies import Refusal, read_body
 from postline.daemon.query.limits import SQL_BYTES_MAX, Limits, QueryError
+from postline.daemon.query.moments import Moment, Moments
 from postline.daemon.query.standpoint import present
 from postline.daemon.service import Service
+from postline.views.plan.program import Element
 
 if TYPE_CHECKING:
     from postline.daemon.query.queries import Queries, Result
 
+T = TypeVar("T")
+AS_OF = "_as_of"  # In a URL, where any other name is a column's.
 _BODY_BYTES_MAX = 1 << 20
-_CLIENT_CHECK_SECONDS = 0.1
 
 
 class _Body(msgspec.Struct, forbid_unknown_fields=True):
     sql: str
+    as_of: int | str | None = None
 
 
 class QueryPath:
@@ -35,19 +41,28 @@ class QueryPath:
 
         return Queries(self._limits)
 
+    @cached_property
+    def _moments(self) -> Moments:
+        return Moments(self._service())
+
     async def handle(self, request: web.Request) -> web.StreamResponse:
         body = await _body(request)
-        answering = asyncio.ensure_future(self._queries.answer(body.sql, present(self._service())))
-        try:
-            while not (await asyncio.wait([answering], timeout=_CLIENT_CHECK_SECONDS))[0]:
-                if request.transport is None:
-                    raise ConnectionResetError
-            result = answering.result()
-        except QueryError as error:
-            raise Refusal(error.status, str(error)) from None
-        finally:
-            answering.cancel()
-        return await self._reply(request, result)
+        return await self._reply(request, await _answered(request, self._answer(body)))
+
+    async def _answer(self, body: _Body) -> "Result":
+        if body.as_of is None:
+            return await self._queries.answer(body.sql, present(self._service()))
+        moment = await self._moments.find(str(body.as_of))
+        return await self._queries.answer(body.sql, await self._moments.standpoint(moment, body.sql))
+
+    async def moment(self, request: web.Request) -> Moment | None:
+        """That which a URL asks for, if any."""
+        if len(texts := request.query.getall(AS_OF, [])) > 1:
+            raise Refusal(400, f"Give {AS_OF} once.")
+        return await _answered(request, self._moments.find(texts[0])) if texts else None
+
+    async def rows_at(self, request: web.Request, moment: Moment, window: Element) -> pa.Table:
+        return (await _answered(request, self._moments.windows(moment, [window.name])))[window.name]
 
     async def _reply(self, request: web.Request, result: "Result") -> web.StreamResponse:
         headers = {
@@ -68,6 +83,13 @@ class QueryPath:
             if request.transport:
                 request.transport.abort()
         return response
+
+
+async def _answered(request: web.Request, work: Awaitable[T]) -> T:
+    try:
+        return await while_connected(request, work)
+    except QueryError as error:
+        raise Refusal(error.status, str(error)) from None
 
 
 async def _body(request: web.Request) -> _Body:

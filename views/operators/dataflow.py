@@ -38,6 +38,8 @@ EVENT_TEXT_BYTES_MAX = 1 << 30  # In one output stream.
 
 
 class Dataflow:
+    lookup_step = LookupStep
+
     def __init__(self, arena: Arena, program: Program, outputs: Collection[str], keeps_parked: Collection[str]) -> None:
         self.keeps_parked, self.verdicts_stand, self.lateness = keeps_parked, arena.cell(), Lateness(arena)
         self.arena, self.program, self.workspace = arena, program, Workspace(arena)
@@ -92,7 +94,8 @@ class Dataflow:
         return Pipe(self._site(owner), select, self.program[select.source], self._make_lookup)
 
     def _make_lookup(self, site: Site, lookup: Lookup) -> LookupStep:
-        step = LookupStep(site, lookup, window := self.windows[lookup.window], self.awaited, lookup in self._leading)
+        window = self.windows[lookup.window]
+        step = self.lookup_step(site, lookup, window, self.awaited, lookup in self._leading)
         if lookup.as_of and step.ordering and type(window) is Window and lookup not in window.uses:
             width = len(window.element.columns)
             column = width + len(use_columns(len(window.uses)))
@@ -165,6 +168,12 @@ class Dataflow:
                 self._limit_text(node)
             with node.each_of_event() as row:
                 outbox.append(joined(row, [Datum.of_int(event)]))
+
+    def conclude(self, reached: Collection[Node], event: Int) -> None:
+        """The last step of an event that posts. Only a dataflow that traces has anything to do here."""
+
+    def end_event(self) -> None:
+        """Likewise, once any event has been kept or undone."""
 
     def _limit_text(self, stream: Node) -> None:
         size = Var(Int.of(0))

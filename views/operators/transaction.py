@@ -62,6 +62,7 @@ class Transaction:
     def emit(self, event: Int) -> None:
         for node in self._outputs:
             attempt(self._dataflow.emit(node, event))
+        self._dataflow.conclude(self._nodes, event)
 
     @routine
     def end(self, status: Int) -> None:
@@ -77,6 +78,7 @@ class Transaction:
             spool.clear()
         dataflow.queue.clear(self._nodes)
         dataflow.arena.scratch_size.value = Int.of(0)
+        dataflow.end_event()
         if fans_out(dataflow.program):
             dataflow.workspace.fanned_out.value = Int.of(0)
         for window in (node.window for node in self._nodes if node.window and dataflow.clocks.all):

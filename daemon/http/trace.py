@@ -1,0 +1,116 @@
+"""`GET /v1/trace/{name}`: the events behind one row, as JSON Lines. The last is the `total`, or else an `error`.
+
+Traces run one at a time, as fast as their readers take them.
+"""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+import pyarrow as pa
+from aiohttp import web
+
+from postline.daemon.copying import read_window
+from postline.daemon.errors import UserError
+from postline.daemon.http.filters import parse_filter
+from postline.daemon.http.patience import while_connected
+from postline.daemon.http.replies import Refusal
+from postline.daemon.query.limits import WAITING_MAX
+from postline.daemon.service import Service
+from postline.daemon.storage.files import Damaged
+from postline.daemon.surroundings import run_on
+from postline.views.plan.program import Element
+
+_IN_ORDER, _NULL = "_key", "_null"
+_WRITE_BYTES = 1 << 20
+_STALL_SECONDS = 60  # A reader that takes nothing for so long is cut off, since others wait.
+
+
+class Traces:
+    def __init__(self) -> None:
+        self._turn, self._admitted = asyncio.Lock(), 0
+
+    async def handle(self, service: Service, request: web.Request, window: Element) -> web.StreamResponse:
+        key = await run_on(service.loop.executors.background, partial(_key, window, [*request.query.items()]))
+        if self._admitted > WAITING_MAX:
+            raise Refusal(429, f"A trace is running and {WAITING_MAX} are waiting. Ask again later.")
+        self._admitted += 1
+        try:
+            return await while_connected(request, self._in_turn(service, request, window, key))
+        finally:
+            self._admitted -= 1
+
+    async def _in_turn(
+        self, service: Service, request: web.Request, window: Element, key: dict[str, pa.Array]
+    ) -> web.StreamResponse:
+        async with self._turn:
+            commit, pieces = await _begin(service, window, key)
+            headers = {"Content-Type": "application/x-ndjson", "Cache-Control": "no-store"}
+            response = web.StreamResponse(headers=headers | {"Postline-Commit": str(commit)})
+            with suppress(ConnectionError):
+                await response.prepare(request)
+                while (
+                    piece := await run_on(service.loop.executors.background, partial(next, pieces, None))
+                ) is not None:
+                    await _send(request, response, piece)
+            return response
+
+
+async def _begin(service: Service, window: Element, key: dict[str, pa.Array]) -> tuple[int, Iterator[bytes]]:
+    from postline.daemon.history.trace import Trace
+    from postline.views.tracing.dataflow import Target
+
+    def check_program() -> None:
+        if service.program.find(window.name) != window:
+            raise Refusal(503, "The program changed as the trace began. Ask again.")
+
+    if problem := service.memory.problem:
+        raise Refusal(503, f"There is no room for a replay. {problem}")
+    loop, keys = service.loop, pa.record_batch(key) if key else None
+    try:
+        commit, row, timeline = await read_window(loop, window.name, keys, lambda books: books.timeline)
+    finally:
+        check_program()
+    begin = partial(Trace, service.folder, timeline, commit, Target(window, [*key.values()]), loop.books.workshop.seed)
+    try:
+        trace = await run_on(loop.executors.background, begin)
+    except UserError as error:
+        raise Refusal(500 if isinstance(error, Damaged) else 409, f"{window.name} cannot be traced. {error}") from None
+    return commit, _with_error(trace.pieces(row))
+
+
+def _with_error(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    try:
+        yield from pieces
+    except (UserError, OSError) as error:
+        yield msgspec.json.encode({"error": str(error)}) + b"\n"
+
+
+async def _send(request: web.Request, response: web.StreamResponse, piece: bytes) -> None:
+    for start in range(0, len(piece), _WRITE_BYTES):
+        try:
+            async with asyncio.timeout(_STALL_SECONDS):
+                await response.write(piece[start : start + _WRITE_BYTES])
+        except TimeoutError:
+            if request.transport:
+                request.transport.abort()
+            raise ConnectionResetError from None
+
+
+def _key(window: Element, pairs: Sequence[tuple[str, str]]) -> dict[str, pa.Array]:
+    """By key column. Values that are given in order go to those that are not named."""
+    columns = {column.name.lower(): column for column in window.key_columns}
+    wanted = f"one value for each of {', '.join(each.name for each in columns.values())}" if columns else "no key"
+    advice = f"A row of {window.name} is traced by {wanted}."
+    named = [(value, None) if name == _NULL else (name, value) for name, value in pairs if name != _IN_ORDER]
+    given = {name.lower(): value for name, value in named}
+    if strangers := [name for name, _ in named if name.lower() not in columns]:
+        raise Refusal(400, f"{strangers[0]} is not a column of the key. {advice}")
+    rest, values = [name for name in columns if name not in given], [v for name, v in pairs if name == _IN_ORDER]
+    if len(given) != len(named) or len(rest) != len(values):
+        raise Refusal(400, advice)
+    given |= dict(zip(rest, values, strict=True))
+    parsed = parse_filter(window.key_columns, [(name, text) for name, text in given.items() if text is not None])
+    return {each.name: parsed.get(each.name, pa.nulls(1, each.type.arrow)) for each in window.key_columns}
