@@ -23,6 +23,7 @@ from postline.adapters.files.reading import InputFile
 from postline.daemon.batch_outputs import Outputs
 from postline.daemon.batch_report import LookupReport, Report, SinkReport, ViewReport, input_report
 from postline.daemon.books import Books
+from postline.daemon.configuration import import_exits
 from postline.daemon.errors import UserError
 from postline.daemon.register import PARKED_COLUMNS, REJECT_COLUMNS, as_text
 from postline.views.engine import Engine
@@ -101,6 +102,7 @@ def run_batch(batch: Batch, folder: OutputFolder, advance: Callable[[int], None]
     """`advance` is told the files' bytes that have been posted. Raises UserError, FileError, CannotShow or OSError."""
     program, files, written = batch.program, batch.files, batch.outputs
     _refuse_clashes(files, written, folder)
+    import_exits(program)
     published = {output for _, sink in batch.sinks for output in sink.outputs}
     wanted = [*written, *(program[name] for name in published - {element.name for element in written})]
     read = Counter[str]()

@@ -167,7 +167,7 @@ class Books:
         if self._noted(entry).adjusted is not None:
             return entry.posting
         self.spills.spill(entry.spilled)
-        logged, again = entry.posting, self.engine.post(entry.events)
+        logged, again = entry.posting, self.engine.post(entry.events, entry.posting)
         if again.first_event != logged.first_event or not _same_postings(again, logged):
             raise Diverged(
                 f"replaying the {len(entry.events)} events from number {logged.first_event} "

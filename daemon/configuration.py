@@ -1,4 +1,4 @@
-"""Reads a program's folder: its views from `*.sql`, and its adapters from `postline.toml`."""
+"""Reads a program's folder: its views from `*.sql`, its Python rules, and its adapters from `postline.toml`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from postline.daemon.log_settings import KEEP_ALL, LogSettings
 from postline.daemon.program_files import SETTINGS, read_all, read_views
 from postline.daemon.settings_file import SettingsFile
 from postline.views.faults import Fault, ProgramError, did_you_mean
+from postline.views.plan.procedures import Exit
 from postline.views.plan.program import Access, Program
 from postline.views.sql.versions import Version
 
@@ -55,6 +56,15 @@ def configured(files: Mapping[str, str], home: Home) -> Configuration:
     if program is None or file.faults:
         raise ProgramError([*faults, *sorted(file.faults, key=lambda fault: fault.line)])
     return Configuration(program, adapters, log=log, home=home)
+
+
+def import_exits(program: Program) -> None:
+    """Before it posts anything, so that a file which fails to import stops no pass. Raises ProgramError."""
+    for procedure in program.procedures:
+        if isinstance(procedure.code, Exit):
+            from postline.views.rules.importing import import_exit
+
+            import_exit(procedure.name, procedure.code)
 
 
 def load_program(folder: Path) -> Program:

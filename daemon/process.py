@@ -13,7 +13,7 @@ from typing import Any, cast
 
 import msgspec
 
-from postline.daemon.configuration import Configuration
+from postline.daemon.configuration import Configuration, import_exits
 from postline.daemon.history.reviser import History, Report
 from postline.daemon.http.api import Api
 from postline.daemon.http.server import Listener, listening
@@ -41,6 +41,7 @@ async def serve(
     """Run until `stop` is set. It listens from the outset, so that probes can tell recovery from death."""
     sys.setswitchinterval(_GIL_WAIT_SECONDS)
     program, adapters = configuration.program, configuration.adapters
+    import_exits(program)
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(open_folder(data, program))
         executors = stack.enter_context(threads())

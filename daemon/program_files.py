@@ -6,7 +6,7 @@ from postline.daemon.errors import UserError
 
 SETTINGS = "postline.toml"
 SETTINGS_BYTES_MAX = 64 << 10
-_PATTERNS = ("[!.]*.sql", "modules/[!.]*.sql")
+_PATTERNS = ("[!.]*.sql", "modules/[!.]*.sql", "rules.py", "rules/[!.]*.py")
 
 
 def read_views(folder: Path) -> dict[str, str]:

@@ -142,14 +142,16 @@ class Engine:
         """Records that may have been made for an earlier version of their inputs."""
         return {name: conformed_records(batch, self._schemas[name]) for name, batch in records.items()}
 
-    def post(self, events: Events) -> Posting:
-        """One pass, which releases the GIL."""
+    def post(self, events: Events, logged: Posting | None = None) -> Posting:
+        """One pass, which releases the GIL. Given what was `logged` for these events, it calls no exit."""
         for name, records in events.records.items():
             if not records.schema.equals(self._schemas[name]):
                 raise TypeError(f"records for {name} have the schema {records.schema}")
         for name, entries in events.recalled.items():
             self.ids[name].table.add(as_buffer(entries))
         first_event = self.next_event
+        if exits := self.dataflow.exits:
+            exits.start_pass(logged, only_posted=events.verdicts_stand)
         self.posting_pass.post(events, first_event)
         self.next_event += len(events)
         self._untidy += 1 + len(events)
@@ -170,6 +172,7 @@ class Engine:
             deletions,
             self.posting_pass.expiries.rejects.take(),
             self.posting_pass.answers.retries.take() if answers is not None else None,
+            exits.end_pass() if exits else None,
         )
 
     def rows(self, window: str) -> pa.Table:

@@ -44,6 +44,7 @@ class Code(IntEnum):
     TOO_LATE = 9
     TOO_DEEP = 10
     CYCLE = 11
+    RAISED = 12
     DROPPED = 20  # An operator dropped the parked event that had its id.
 
 
@@ -123,6 +124,17 @@ RETRIES = pa.schema(  # Where each parked event posted.
 )
 
 
+EXIT_CALLS = pa.schema(  # In the order in which they were made. See `rules.exits`.
+    [
+        ("given", pa.binary()),  # A digest of the exit's code and its record.
+        ("requests", pa.list_(pa.binary())),  # For rows.
+        ("seen", pa.binary()),  # A digest of those rows.
+        ("effects", pa.binary()),
+        ("is_void", pa.bool_()),  # Its event was rejected or parked.
+    ]
+)
+
+
 GENERATED_REJECTS = pa.schema(
     [
         ("event", pa.int64()),  # The one that moved the clock or, after a tick, the latest.
@@ -150,3 +162,4 @@ class Posting:
     deletions: Mapping[str, pa.Table]
     generated_rejects: pa.Table | None = None
     retries: pa.Table | None = None  # As RETRIES.
+    exit_calls: pa.Table | None = None  # As EXIT_CALLS.

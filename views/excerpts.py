@@ -8,8 +8,9 @@ import pyarrow as pa
 from postline.views.engine import Engine
 from postline.views.events import Events, Op, record_schema
 from postline.views.plan.derived import references, with_indexes
-from postline.views.plan.lineage import selects_into, upstream_windows
+from postline.views.plan.lineage import opened_windows, selects_into, upstream_windows
 from postline.views.plan.origins import Origins
+from postline.views.plan.procedures import Body, Procedure
 from postline.views.plan.program import Access, Check, Element, Program
 from postline.views.plan.selects import AggregateFunction, Running, Select
 
@@ -59,7 +60,13 @@ def gates(program: Program, streams: Collection[str]) -> tuple[Program, list[str
             access = Access.INPUT if element.access is Access.INPUT else Access.LOCAL
             elements.append(replace(element, access=access, key=(), retention=None, changes_of=None))
     rules = tuple(rule for rule in program.rules if rule.target in needed)
-    return Program(tuple(elements), rules, checks, (), ""), sorted(windows)
+    procedures = tuple(each for each in _compiled(program) if not needed.isdisjoint(each.targets))
+    return Program(tuple(elements), rules, checks, (), "", procedures), sorted(windows)
+
+
+def _compiled(program: Program) -> list[Procedure]:
+    """The Python rules that can be run again."""
+    return [each for each in program.procedures if isinstance(each.code, Body)]
 
 
 def _is_limit(program: Program, origins: Origins, check: Check) -> bool:
@@ -80,4 +87,7 @@ def _feeding(program: Program, streams: Iterable[str]) -> tuple[set[str], set[st
             for select in selects_into(program, program[name]):
                 pending.append(select.source)
                 windows.update(lookup.window for lookup in select.lookups)
+            for procedure in (each for each in _compiled(program) if name in each.targets):
+                windows |= (opened := opened_windows(program, [procedure]))
+                pending += {procedure.source, *(each.element for each in procedure.parameters)} - opened
     return needed, windows

@@ -155,7 +155,7 @@ class Replay:
     def _post_again(self, standing: Standing, entry: Entry) -> Posting:
         """`entry` is the last of those that it stands for."""
         self.engine.next_event = standing.first_event
-        posting = self.engine.post(standing.events)
+        posting = self.engine.post(standing.events, entry.posting)
         self.engine.next_event = entry.posting.first_event + len(entry.events)
         if posting.answers.num_rows:
             failed = standing.renumbered(posting.answers, "event")

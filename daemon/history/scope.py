@@ -25,9 +25,12 @@ class Scope:
         if faults := [*input_faults(old, new)]:
             raise UserError("\n".join(faults))
         changes = Changes.between(*timeline.versions[-2:])
-        added, changed = (_names(new, {unit.name for unit in units}) for units in (changes.added, changes.changed))
+        added, changed = (
+            _names(new, {name for unit in units for name in changes.elements[unit]})
+            for units in (changes.added, changes.changed)
+        )
         changed += [each.name for each in old.inputs if _ageing(each) != _ageing(new[each.name])]
-        removed = _names(old, {unit.name for unit in changes.removed})
+        removed = _names(old, {name for unit in changes.removed for name in changes.elements[unit]})
         return Scope._of(new, added, changed, removed, added + changed * (revision.kind == "rebuild"))
 
     @staticmethod

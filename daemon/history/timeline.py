@@ -36,17 +36,22 @@ class Changes:
     changed: set[Unit]  # These alter an element that exists.
     removed: set[Unit]
     inputs: set[Unit]
-    checks: set[Unit]
+    checks: set[Unit]  # And the Python rules that write nothing.
+    elements: dict[Unit, set[str]]  # Those that each unit which differs decides.
 
     @staticmethod
     def between(old: Version, new: Version) -> "Changes":
         differing = {unit for unit in old.words.keys() | new.words.keys() if old.words.get(unit) != new.words.get(unit)}
-        before, after = ({unit.name for unit in each.words if unit.role is not Role.CHECK} for each in (old, new))
+        before, after = (
+            {unit.name for unit in each.words if unit.role not in (Role.CHECK, Role.PYTHON)} for each in (old, new)
+        )
+        elements = {unit: old.elements_of(unit) | new.elements_of(unit) for unit in differing}
         inputs = {unit for unit in differing if unit.role is Role.INPUT}
-        checks = {unit for unit in differing if unit.role is Role.CHECK}
+        checks = {unit for unit in differing if not elements[unit]}
         rest = differing - inputs - checks
-        added, removed = ({unit for unit in rest if unit.name not in names} for names in (before, after))
-        return Changes(added, rest - added - removed, removed, inputs, checks)
+        added, removed = ({unit for unit in rest if elements[unit].isdisjoint(names)} for names in (before, after))
+        added = {unit for unit in added if not new.is_exit(unit)}  # No replay calls one, so it can only begin now.
+        return Changes(added, rest - added - removed, removed, inputs, checks, elements)
 
 
 @dataclass(frozen=True)
@@ -120,7 +125,9 @@ class Timeline:
         """The number, from 1, of the first program that had the element's rule as it holds at a commit."""
         words = next(era for era in reversed(self.eras) if era.start <= commit).words
         own = {
-            unit: each for unit, each in words.items() if unit.name == element.lower() and unit.role is not Role.CHECK
+            unit: each
+            for unit, each in words.items()
+            if any(element.lower() in v.elements_of(unit) for v in self.versions)
         }
         alike = (n for n, version in enumerate(self.versions, 1) if own.items() <= version.words.items())
         return next(alike, len(self.versions))

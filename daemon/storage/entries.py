@@ -13,6 +13,7 @@ from postline.views.events import ANSWERS, Events, Posting, Time
 _INPUT, _STREAM, _DELETED, _RECALLED = "input/", "stream/", "deleted/", "recalled/"
 _GENERATED, _WITHDRAWALS, _DROPPED, _WOKEN = "generated_rejects", "withdrawals", "dropped/", "woken"
 _RETRIES = "retries"
+_EXIT_CALLS = "exit_calls"
 _EMPTY = {"answers": ANSWERS.empty_table(), "refusals": ANSWERS.empty_table(), "evidence": EVIDENCE.empty_table()}
 
 
@@ -45,6 +46,7 @@ def parts_of(entry: Entry) -> Iterator[tuple[str, pa.RecordBatch]]:
     tables = {
         _GENERATED: entry.posting.generated_rejects,
         _RETRIES: entry.posting.retries,
+        _EXIT_CALLS: entry.posting.exit_calls,
         _WITHDRAWALS: entry.withdrawals,
         "answers": entry.posting.answers,
         "refusals": entry.refusals,
@@ -81,10 +83,11 @@ def entry_from(notes: Mapping[str, Any], parts: Mapping[str, list[pa.RecordBatch
     order, woken = (parts[name][0].column(0) if name in parts else None for name in ("order", _WOKEN))
     events = Events(_under(_INPUT, parts), order, time, recalled, dropped, woken)
     tables = {name: pa.Table.from_batches(parts[name]) if name in parts else none for name, none in _EMPTY.items()}
-    generated, retries, withdrawals = (
-        pa.Table.from_batches(parts[name]) if name in parts else None for name in (_GENERATED, _RETRIES, _WITHDRAWALS)
+    generated, retries, calls, withdrawals = (
+        pa.Table.from_batches(parts[name]) if name in parts else None
+        for name in (_GENERATED, _RETRIES, _EXIT_CALLS, _WITHDRAWALS)
     )
-    posting = Posting(notes["first_event"], tables["answers"], {}, {}, generated, retries)
+    posting = Posting(notes["first_event"], tables["answers"], {}, {}, generated, retries, calls)
     spilled = notes.get("spilled", ())
     return Entry(
         events,

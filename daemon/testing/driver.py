@@ -18,7 +18,7 @@ from postline.adapters.arrivals import Arrival, Part
 from postline.adapters.formats import decoder, split_lines
 from postline.daemon.batch import input_named
 from postline.daemon.books import Books, Entry
-from postline.daemon.configuration import load_program
+from postline.daemon.configuration import import_exits, load_program
 from postline.daemon.errors import UserError
 from postline.daemon.register import as_text
 from postline.views.engine import Engine
@@ -62,6 +62,7 @@ class Driver:
         elif isinstance(program, str):
             program = compile_program({"views.sql": program})
         self.program, self._show_local = with_local_streams(program) if show_local else program, show_local
+        import_exits(program)
         self._options = options
         self._decoder = cache(decoder)
         self.books = self._new_books()

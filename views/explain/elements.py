@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from postline.views.explain.listing import Row, steps_of
 from postline.views.operators.dataflow import stored_windows
 from postline.views.plan.derived import pinned, with_indexes
-from postline.views.plan.lineage import is_append_only, selects_into
+from postline.views.plan.lineage import is_append_only, opened_windows, selects_into
+from postline.views.plan.procedures import Body, Procedure
 from postline.views.plan.program import Element, Program
 from postline.views.plan.selects import AggregateFunction, Lookup, Running
 
@@ -22,7 +23,7 @@ class Description:
     key: list[str]
     keeps_rows: bool
     reads: list[str]
-    posted_from: list[str]  # By INSERT INTO.
+    posted_from: list[str]  # By INSERT INTO, or by a Python rule.
     looks_up: list[str]
     indexes: list[str]
 
@@ -34,6 +35,10 @@ def describe(program: Program) -> list[Description]:
     for element in program.elements:
         for lookup in _lookups(program, element):
             sought[lookup.window] += _index_for(lookup, program[lookup.window])
+    for parameter in (each for procedure in program.procedures for each in procedure.parameters if each.is_scanned):
+        window, common = program[parameter.element], sorted(column for column, _ in parameter.common)
+        if len(common) < len(window.key):
+            sought[window.name].append(f"by {_names(window, common)}, in order of key" if common else "in order of key")
     return [
         Description(
             element.name,
@@ -44,12 +49,24 @@ def describe(program: Program) -> list[Description]:
             [column.name for column in element.key_columns],
             element.name in kept,
             _once(element.sources),
-            _once(rule.select.source for rule in program.rules if rule.target == element.name),
+            _once(_posters(program, element)),
             _once(_way_of(lookup, program[lookup.window]) for lookup in _lookups(program, element)),
             _once([*_own_indexes(program, element, element.name in kept), *sought[element.name]]),
         )
         for element in program.elements
     ]
+
+
+def _posters(program: Program, element: Element) -> Iterator[str]:
+    yield from (rule.select.source for rule in program.rules if rule.target == element.name)
+    for procedure in (each for each in program.procedures if element.name in each.targets):
+        read = sorted(opened_windows(program, [procedure]) - {element.name})
+        reads = f" (which reads {', '.join(read)})" if read else ""
+        yield f"{program[procedure.source].title} by {_title(procedure)}{reads}"
+
+
+def _title(procedure: Procedure) -> str:
+    return f"the {'rule' if isinstance(procedure.code, Body) else 'exit'} {procedure.name}"
 
 
 def _once(items: Iterable[str]) -> list[str]:

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
+from postline.views.plan import procedures
 from postline.views.plan.expressions import Call, ColumnRef, Expression, Literal
+from postline.views.plan.procedures import Body, Statement
 from postline.views.plan.program import Element, Program
 from postline.views.plan.selects import (
     Aggregate,
@@ -45,7 +47,8 @@ class Row:
             case Literal():
                 return _spell_literal(value)
             case Call():
-                return f"{value.function.name.lower()}({self.spell_all(value.arguments)})"
+                name = value.body.name if value.body else value.function.name.lower()
+                return f"{name}({self.spell_all(value.arguments)})"
 
     def spell_all(self, values: Iterable[Expression]) -> str:
         return ", ".join(map(self.spell, values))
@@ -92,6 +95,15 @@ def listing(program: Program) -> Iterator[str]:
     for rule in program.rules:
         yield f"rule into {rule.target}" + ("" if rule.max_depth is None else f", at most {rule.max_depth} deep")
         yield from (f"  {line}" for line in _select(program, rule.select))
+    for procedure in program.procedures:
+        names = ", ".join(parameter.element for parameter in procedure.parameters)
+        if isinstance(body := procedure.code, Body):
+            yield f"Python rule {procedure.name}({names}) on {procedure.source}"
+            record = Row.of(program[procedure.source])
+            row = record.extended(slot.name for slot in body.slots[len(record.names) :])
+            yield from _statements(program, body.statements, row)
+        else:
+            yield f"exit {procedure.name}({names}) on {procedure.source}"
     for check in program.checks:
         row = Row(check.names) if check.grouping else Row.of(program[check.element])
         yield f"check {check.name} on {check.element}: {row.spell(check.condition)}"
@@ -149,6 +161,41 @@ def _step(program: Program, step: Step, row: Row) -> str:
             return f"run totals over each ({row.spell_all(step.partition)})"
         case Allocate():
             return "allocate " + ", ".join(f"{row.spell(s.amount)} by {row.spell(s.weight)}" for s in step.shares)
+
+
+def _statements(program: Program, statements: Iterable[Statement], row: Row) -> Iterator[str]:
+    for statement in statements:
+        yield f"  {_statement(program, statement, row)}"
+        inner = statement.moves if isinstance(statement, procedures.Leave) else getattr(statement, "body", ())
+        yield from (f"  {line}" for line in _statements(program, inner, row))
+
+
+def _statement(program: Program, statement: Statement, row: Row) -> str:
+    match statement:
+        case procedures.Assign(slot, value):
+            return f"{row.names[slot]} = {row.spell(value)}"
+        case procedures.When(condition):
+            return f"if {row.spell(condition)}"
+        case procedures.Scope(label):
+            return f"block {label}"
+        case procedures.Leave(label):
+            return f"leave block {label}"
+        case procedures.Loop(_, items, slots):
+            return f"for {', '.join(row.names[slot] for slot in slots)} in {row.spell(items)}" if items else "loop"
+        case procedures.Raise(reason):
+            return f"reject: {row.spell(reason)}"
+        case procedures.Seek(window, slot, after, backwards):
+            return f"{row.names[slot]} = the row of {window} {'before' if backwards else 'after'} {row.spell(after)}"
+        case procedures.Find(window, slot, key):
+            return f"{row.names[slot]} = the row of {window} for ({row.spell_all(key)})"
+        case procedures.Read(window, slot, held, column):
+            return f"{row.names[slot]} = {row.spell(held)}.{program[window].columns[column].name}"
+        case procedures.Update(window, held, column, value):
+            return f"{row.spell(held)}.{program[window].columns[column].name} = {row.spell(value)}"
+        case procedures.Delete(window, held):
+            return f"delete {row.spell(held)} from {window}"
+        case procedures.Put(target, values, must_be_new):
+            return f"{'insert' if must_be_new else 'put'} ({row.spell_all(values)}) into {target}"
 
 
 def _spell_literal(literal: Literal) -> str:

@@ -10,8 +10,9 @@ from functools import cache
 from itertools import takewhile
 
 from postline.views.events import Code, Op
-from postline.views.plan.expressions import Call, Function, Literal
+from postline.views.plan.expressions import Call, Expression, Function, Literal
 from postline.views.plan.lineage import reached_in_event, selects_into
+from postline.views.plan.procedures import Body, Procedure, Put, Raise, walk
 from postline.views.plan.program import Access, Element, Program, Rule
 from postline.views.plan.selects import Lookup, Select, Share
 from postline.views.plan.types import TEXT
@@ -44,6 +45,8 @@ class _Reach:
                     crossed.add(select.source)
                 else:
                     readers[select.source].add(element.name)
+        for procedure in program.procedures:
+            readers[procedure.source].update(procedure.targets)
         starts = [(element.name, element) for element in program.inputs]
         starts += [("the clock", e) for e in program.elements if e.is_window and (e.retention or e.closes_at)]
         reached_from = cache(lambda name: {element.name for element in reached_in_event(program, program[name])})
@@ -86,6 +89,10 @@ def refusals(program: Program) -> list[Refusal]:
     for rule in program.rules:
         for code, when in _of_rule(rule, program[rule.target]):
             add(program[rule.target], code, when, reach.all[rule.select.source])
+    for procedure in program.procedures:
+        for code, when in _of_procedure(procedure):
+            if inputs := reach.all[procedure.source]:
+                found[code.name.lower(), procedure.name, when] += inputs
     for check in program.checks:
         element, inputs = program[check.element], reach.all[check.element]
         add(element, Code.CHECK_FAILED, f"{check.name} ({check.sql}) is not TRUE", inputs)
@@ -141,6 +148,28 @@ def _of_rule(rule: Rule, target: Element) -> Iterator[tuple[Code, str]]:
         yield Code.TOO_DEEP, f"it feeds itself more than {rule.max_depth} rounds deep"
 
 
+def _of_procedure(procedure: Procedure) -> Iterator[tuple[Code, str]]:
+    for each in procedure.parameters:
+        if each.max_depth is not None:
+            yield Code.TOO_DEEP, f"{each.element} feeds itself more than {each.max_depth} rounds deep"
+    if not isinstance(procedure.code, Body):
+        yield Code.RAISED, "the exit raises an exception"
+        return
+    for statement in walk(procedure.code.statements):
+        match statement:
+            case Raise(reason):
+                yield Code.RAISED, _wording(reason)
+            case Put(target, _, True):
+                yield Code.KEY_EXISTS, f"an insert finds its key in {target}"
+    yield from ((Code.ARITHMETIC, when) for when in _of_arithmetic(procedure.code))
+
+
+def _wording(reason: Expression) -> str:
+    if isinstance(reason, Call) and reason.function is Function.CONCAT:
+        return "".join(map(_wording, reason.arguments))
+    return str(reason.value) if isinstance(reason, Literal) else "..."
+
+
 def _of_arithmetic(part: object) -> Iterator[str]:
     """Of any part of the plan."""
     if isinstance(part, Call):
@@ -154,7 +183,7 @@ def _of_arithmetic(part: object) -> Iterator[str]:
         yield "allocate has a negative weight, or none to take the amount"
     if is_dataclass(part):
         part = tuple(getattr(part, field.name) for field in fields(part) if field.name != "type")
-    for each in part if isinstance(part, tuple) else ():
+    for each in part if isinstance(part, tuple | list) else ():
         yield from _of_arithmetic(each)
 
 

@@ -5,9 +5,11 @@ Each family of functions has a file, with a table of how they are computed.
 
 from dataclasses import dataclass, field, replace
 
+from postline.views.events import Code
 from postline.views.functions import casts, logic, numbers, padded, texts, times
 from postline.views.functions.reason import Phrase
 from postline.views.functions.site import Site
+from postline.views.functions.statements import call_function
 from postline.views.functions.step import Computation
 from postline.views.plan.expressions import Call, ColumnRef, Expression, Function, Literal
 from postline.views.plan.types import DOUBLE
@@ -39,6 +41,8 @@ class Evaluator:
 
     def _call(self, call: Call) -> Datum:
         first = call.arguments[0]
+        if call.body:
+            return call_function(self.site, call.body, [*map(self, call.arguments)], Evaluator)
         if call.function is Function.TRY:
             return self._tried(first, self._row)
         if call.function is Function.TRY_CAST:
@@ -59,7 +63,7 @@ class _Trial(Site):
 
     trying: Block = field(kw_only=True)
 
-    def fail(self, condition: Bool, *fault: Phrase) -> Bool:
+    def fail(self, condition: Bool, *fault: Phrase, code: Code = Code.ARITHMETIC) -> Bool:
         self.trying.leave(condition, likely=False)
         return FALSE
 

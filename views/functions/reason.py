@@ -11,7 +11,7 @@ from postline.views.runtime.datum import Datum, Row
 from postline.views.runtime.text import Text
 from postline.views.staging import FALSE, Bool, Int, Span, give, shared, when
 
-Phrase = str | Datum
+Phrase = str | Span | Datum  # A span holds words, and a value is spelt as in SQL.
 
 
 def listing(names: Iterable[str], values: Row) -> Iterator[Phrase]:
@@ -27,11 +27,15 @@ class Reason:
     def say(self, *phrases: Phrase) -> None:
         """Replace the reason. What does not fit is only counted, and `text` then asks for room."""
         out, at = self._buffer.span, Int.of(0)
-        for are_words, run in groupby(phrases, lambda phrase: isinstance(phrase, str)):
+        for are_words, group in groupby(phrases, lambda phrase: isinstance(phrase, str)):
+            run = list(group)
             if are_words:
                 at = _append(out, at, Span.constant("".join(map(str, run)).encode()))
-            for value in (phrase for phrase in run if isinstance(phrase, Datum)):
-                at = _append_value(out, at, value.type, value.null, *value.words)
+            for value in run:
+                if isinstance(value, Span):
+                    at = _append(out, at, value)
+                elif isinstance(value, Datum):
+                    at = _append_value(out, at, value.type, value.null, *value.words)
         self._length.value = at
 
     def reject(self, condition: Bool, code: Code, *phrases: Phrase) -> None:

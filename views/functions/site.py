@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from postline.views.events import Code
 from postline.views.functions.reason import Phrase, Reason
 from postline.views.runtime.buffer import Arena
-from postline.views.staging import FALSE, Bool, when
+from postline.views.staging import FALSE, Bool, Int, when
 
 FAN_OUT_ROWS_MAX = 25_000_000
 
@@ -42,20 +42,20 @@ class Site:
     def repeating(self, again: Bool) -> "Site":
         return Site(self.workspace, self.owner, self.lenient, again)
 
-    def fan_out(self) -> None:
+    def fan_out(self, added: Int | int = 1) -> None:
         """Count one of the many rows that a row can lead to. That bounds the time and memory of an event."""
         workspace = self.workspace
-        workspace.fanned_out.value = rows = workspace.fanned_out.value + 1
+        workspace.fanned_out.value = rows = workspace.fanned_out.value + added
         words = f"in {self.owner}, the event passes its limit of {FAN_OUT_ROWS_MAX:,} joined, unnested or looped rows"
         self.reason.reject((rows > FAN_OUT_ROWS_MAX) & (workspace.unrefusable.value == 0), Code.TOO_LARGE, words)
 
-    def fail(self, condition: Bool, *fault: Phrase) -> Bool:
-        """Reject the event `arithmetic` if the condition holds, or else say whether the value must be NULL."""
+    def fail(self, condition: Bool, *fault: Phrase, code: Code = Code.ARITHMETIC) -> Bool:
+        """Reject the event if the condition holds, or else say whether the value must be NULL."""
         words = f"in {self.owner}, ", *fault
         if not self.lenient or condition is FALSE:
-            self.reason.reject(condition, Code.ARITHMETIC, *words)
+            self.reason.reject(condition, code, *words)
             return FALSE
         with when(condition & ~self.again, likely=False):
-            self.reason.reject(self.workspace.unrefusable.value == 0, Code.ARITHMETIC, *words)
+            self.reason.reject(self.workspace.unrefusable.value == 0, code, *words)
             self.workspace.values_nulled.value += 1
         return condition

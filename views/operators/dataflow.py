@@ -2,11 +2,13 @@
 
 A round takes one record through every view that it can change, in dataflow order: each view reads its sources'
 spools and fills its own. So a lookup sees a window after all that the record did to it. Posting rules then queue rows,
-and each of those gets a round of its own, in the same event.
+and each of those gets a round of its own, in the same event. A Python rule's record queues too, and the changes that
+the rule makes to windows then share one round.
 """
 
 from collections.abc import Collection, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from postline.views.events import Code
 from postline.views.functions.site import Site, Workspace
@@ -18,6 +20,7 @@ from postline.views.operators.join import JoinOperator
 from postline.views.operators.lookup import LookupStep
 from postline.views.operators.nodes import Node, tables_of
 from postline.views.operators.pipe import Pipe
+from postline.views.operators.procedure import RuleOperator
 from postline.views.operators.queue import Queue
 from postline.views.operators.top import TopWindow
 from postline.views.operators.uses import Lateness, Uses, use_columns
@@ -25,13 +28,17 @@ from postline.views.operators.waits import Awaited
 from postline.views.operators.window import Window
 from postline.views.plan import lineage
 from postline.views.plan.origins import Origins
+from postline.views.plan.procedures import Body, Procedure
 from postline.views.plan.program import Access, Check, Element, Program
 from postline.views.plan.selects import Lookup, Select
 from postline.views.plan.types import BIGINT, Column
 from postline.views.runtime.buffer import Arena, attempt
 from postline.views.runtime.datum import Datum, Row, joined
 from postline.views.runtime.outbox import Outbox
-from postline.views.staging import Int, Var, routine
+from postline.views.staging import TRUE, Int, Var, routine, when
+
+if TYPE_CHECKING:
+    from postline.views.rules.exits import Exits
 
 EVENT_COLUMN = Column("_event", BIGINT, nullable=False)
 EVENT_TEXT_BYTES_MAX = 1 << 30  # In one output stream.
@@ -57,8 +64,11 @@ class Dataflow:
         self.rules = [(rule, self._make_pipe(program[rule.target], rule.select)) for rule in program.rules]
         self.checks = [(self.nodes[check.element], self._make_check(check)) for check in program.checks]
         targets = {rule.target for rule in program.rules}
+        targets |= {name for _, name in program.postings if not program[name].is_window}
         generates = [node for name, node in self.nodes.items() if name in targets or node.element.changes_of]
         self.queue = Queue(self.workspace, self.clocks, generates)
+        self.exits: Exits | None = None
+        self.procedures = [*map(self._make_procedure, program.procedures)]
         self.outboxes = {
             element.name: Outbox(arena, element.key_columns if element.is_window else [*element.columns, EVENT_COLUMN])
             for element in map(program.__getitem__, outputs)
@@ -103,6 +113,16 @@ class Dataflow:
             self.lateness.late_rows.setdefault(window.element.title, self.arena.cell())
         return step
 
+    def _make_procedure(self, procedure: Procedure) -> RuleOperator:
+        site = Site(self.workspace, procedure.name)
+        if isinstance(procedure.code, Body):
+            return RuleOperator(site, procedure, self.nodes, self.queue)
+        from postline.views.operators.exit import ExitOperator  # Only a program that has an exit pays to load these.
+        from postline.views.rules.exits import Exits
+
+        self.exits = self.exits or Exits(self.arena)
+        return ExitOperator(site, procedure, self.nodes, self.queue, self.exits)
+
     def _make_check(self, check: Check) -> RowCheck:
         node, site = self.nodes[check.element], Site(self.workspace, f"check {check.name}")
         written = node.window.each_written if node.window else node.each_of_event
@@ -117,15 +137,30 @@ class Dataflow:
     @routine
     def run_round(self, start: Node) -> None:
         """Run the record that a node has just taken."""
-        views = [self.nodes[view.name] for view in lineage.reached_in_round(self.program, start.element)]
-        start.end_round()
+        self._run_round([start])
+
+    @routine
+    def call(self, procedure: RuleOperator, time: Int) -> None:
+        self.clocks.record_time.value = time
+        attempt(procedure.run(time))
+        self._run_round(procedure.changed)
+
+    def _run_round(self, starts: Sequence[Node]) -> None:
+        reached = {view.name for start in starts for view in lineage.reached_in_round(self.program, start.element)}
+        views = [node for name, node in self.nodes.items() if name in reached]
+        for start in starts:
+            start.end_round()
         for view in views:
             attempt(view.run())
-        rules = [(rule, pipe) for rule, pipe in self.rules if self.nodes[rule.select.source] in (start, *views)]
+        rules = [(rule, pipe) for rule, pipe in self.rules if self.nodes[rule.select.source] in (*starts, *views)]
         for rule, pipe in rules:
             attempt(self.queue.run_rule(rule, pipe, self.nodes[rule.select.source], self.nodes[rule.target]))
-        if self.rules or self.clocks.all:  # Otherwise an event is one round.
-            self._end_round([start, *views], [pipe for _, pipe in rules])
+        for operator in (each for each in self.procedures if each.source in (*starts, *views)):
+            # One that writes nothing only judges, and a verdict that stands is not judged again.
+            with when(TRUE if operator.procedure.targets else self.verdicts_stand.value == 0):
+                attempt(operator.enqueue())
+        if self.rules or self.procedures or self.clocks.all:  # Otherwise an event is one round.
+            self._end_round([*starts, *views], [pipe for _, pipe in rules])
 
     def run_unrefusable_round(
         self, start: Node, within: Collection[str] | None = None, *, is_refusable: bool = False
@@ -189,6 +224,7 @@ def stored_windows(program: Program, outputs: Collection[str]) -> list[Element]:
     """The windows whose rows someone needs. Any other only passes its changes on."""
     selects = (select for element in program.elements for select in lineage.selects_into(program, element))
     needed = {lookup.window for select in selects for lookup in select.lookups} | set(outputs)
+    needed |= lineage.opened_windows(program, program.procedures)
     needed |= {check.element for check in program.checks} | {e.changes_of for e in program.elements if e.changes_of}
     # One that is not stored passes on a row that has not changed, which would make it young again. A join never does.
     needed |= {source for e in program.elements if e.retention for source in e.sources if not program[source].join}

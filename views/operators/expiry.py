@@ -27,7 +27,7 @@ class Expiries:
     def __init__(self, dataflow: Dataflow, waits: Waits) -> None:
         self._dataflow, self._since = dataflow, dataflow.arena.cell()  # When the change under way fell due.
         self.windows = [
-            (window, window.ageing, Transaction(dataflow, waits, dataflow.nodes[name]))
+            (window, window.ageing, Transaction(dataflow, waits, dataflow.nodes[name], is_generated=True))
             for name, window in dataflow.windows.items()
             if window.ageing
         ]
@@ -43,7 +43,12 @@ class Expiries:
         for (window, ageing, transaction), (row, since, closes) in zip(self.windows, due, strict=True):
             with when((row != 0) & (since == earliest), likely=False):
                 self._since.value = since
-                give(self._run(window, ageing, transaction, row, closes, event))
+                exits = self._dataflow.exits
+                calls = exits.made.value if exits else None
+                status = self._run(window, ageing, transaction, row, closes, event)
+                if exits and calls is not None:  # Its first try starts again too.
+                    exits.made.value = select(status == FULL, calls, exits.made.value)
+                give(status)
         return Int.of(NOTHING_DUE)
 
     @routine

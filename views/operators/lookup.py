@@ -59,7 +59,7 @@ class LookupStep:
         if lookup.must_find:
             words = f"{self.owner} cannot look up a NULL in {element.title}: "
             self._site.reason.reject(null, Code.BAD_VALUE, words, *sought)
-        stored = [_as_key(v, element.columns[column].type) for (column, _), v in zip(self._keys, values, strict=True)]
+        stored = [as_key(v, element.columns[column].type) for (column, _), v in zip(self._keys, values, strict=True)]
         key, hopeless = [value for value, _ in stored], null | ~all_of(fits for _, fits in stored)
         if self.cause and self._leads:
             self._awaited.note(*self.cause.sought(key, moment))
@@ -155,7 +155,7 @@ class LookupStep:
         return step
 
 
-def _as_key(value: Datum, kind: Type) -> tuple[Datum, Bool]:
+def as_key(value: Datum, kind: Type) -> tuple[Datum, Bool]:
     """A value in a key column's type, and whether the column can hold it exactly."""
     if value.type == kind:
         return value.canonical().not_null(), TRUE

@@ -61,6 +61,12 @@ class Node:
                 yield row, retracts, record["time"] if self._clocks.all else Int.of(0)
 
     @contextmanager
+    def each_of_round(self) -> Iterator[tuple[Row, Int]]:
+        """A stream's records in the round, each with its time."""
+        with self.spool.each_of_round() as record:
+            yield record.in_place(), record["time"] if self._clocks.all else Int.of(0)
+
+    @contextmanager
     def each_of_event(self) -> Iterator[Row]:
         with self.spool.each_of_event() as record:
             yield record.in_place()

@@ -81,6 +81,8 @@ def _reaches(dataflow: Dataflow, source: Input) -> Iterator[tuple[Reach, Path]]:
     paths = Paths(dataflow.program, source.element)
     for pipe in dataflow.pipes:
         yield from ((reach, path) for path in paths.to(pipe.select.source) for reach in pipe.reaches)
+    for procedure in dataflow.procedures:
+        yield from ((reach, path) for path in paths.to(procedure.source.element.name) for reach in procedure.reaches)
     for name, node in dataflow.nodes.items():
         if node.window:
             yield from ((reach, path) for path in paths.into(name) for reach in node.window.reaches())
@@ -93,4 +95,6 @@ def _is_cheap(value: Expression) -> bool:
     """Work on text takes as long as a miss of the cache, and may need room."""
     if not isinstance(value, Call):
         return True
-    return not value.type.is_bytes and all(not each.type.is_bytes and _is_cheap(each) for each in value.arguments)
+    if value.body or value.type.is_bytes:
+        return False
+    return all(not each.type.is_bytes and _is_cheap(each) for each in value.arguments)

@@ -7,7 +7,7 @@ from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.nodes import Node, scratch_of, tables_of
 from postline.views.operators.waits import Waits
 from postline.views.operators.window import Window
-from postline.views.plan.lineage import fans_out, reached_in_event, upstream_windows
+from postline.views.plan.lineage import fans_out, opened_windows, reached_in_event, upstream_windows
 from postline.views.runtime.buffer import FULL, OK, attempt
 from postline.views.runtime.schedule import END_OF_TIME
 from postline.views.staging import FALSE, TRUE, Bool, Int, count, either, routine, when
@@ -16,7 +16,8 @@ from postline.views.staging import FALSE, TRUE, Bool, Int, count, either, routin
 class Transaction:
     """For the events that start at one node. Call `begin`, hand the node its record, `run`, and `end`."""
 
-    def __init__(self, dataflow: Dataflow, waits: Waits, start: Node) -> None:
+    def __init__(self, dataflow: Dataflow, waits: Waits, start: Node, *, is_generated: bool = False) -> None:
+        """A replay tries what a clock has generated again, even if it was rejected."""
         self._dataflow, self._waits, self.start = dataflow, waits, start
         self._nodes = nodes = [dataflow.nodes[each.name] for each in reached_in_event(dataflow.program, start.element)]
         names = {node.element.name for node in nodes}
@@ -29,7 +30,10 @@ class Transaction:
         self.can_park = any(step.cause for step in steps)
         causes = (step.cause for pipe in dataflow.pipes for step in pipe.lookups if step.cause)
         self._causes = {cause.name: cause for cause in causes if cause.window.element.name in names}
-        touched = names | upstream_windows(dataflow.program, (step.window.element.name for step in steps))
+        opened = opened_windows(
+            dataflow.program, (each for each in dataflow.program.procedures if each.source in names)
+        )
+        touched = names | upstream_windows(dataflow.program, opened.union(step.window.element.name for step in steps))
         self.clocks = [clock for name, clock in dataflow.clocks.all.items() if name in touched and clock.is_timed]
         self._taken_back = [
             (dataflow.outboxes[node.element.name].count, dataflow.arena.cell()) for node in self._outputs
@@ -37,6 +41,9 @@ class Transaction:
         tallies = [tally for step in steps for tally in (step.found, step.missed)]
         self._taken_back += [(dataflow.workspace.values_nulled, dataflow.arena.cell())] if dataflow.clocks.all else []
         self._tallies = [(tally, dataflow.arena.cell()) for tally in tallies]
+        self._exit_calls = dataflow.arena.cell()  # Those made before the event.
+        self._tallies += [(dataflow.exits.made, self._exit_calls)] if dataflow.exits else []
+        self._is_generated = is_generated
 
     def begin(self) -> None:
         for counter, at_start in (*self._taken_back, *self._tallies):
@@ -54,7 +61,7 @@ class Transaction:
             self._dataflow.lateness.event.value = event
 
     def run_queued(self, has_posted_before: Bool = FALSE) -> None:
-        self._dataflow.queue.drain(self._nodes, self._dataflow.run_round)
+        self._dataflow.queue.drain(self._nodes, self._dataflow.run_round, self._dataflow.call)
         for check in self._checks:
             with when(TRUE if isinstance(check, GroupCheck) else ~has_posted_before):
                 attempt(check.run())
@@ -114,3 +121,5 @@ class Transaction:
             self._dataflow.arena.event_rows.value = self._dataflow.workspace.fanned_out.value
             for counter, at_start in self._tallies:
                 counter.value = at_start.value
+        if (exits := self._dataflow.exits) and not self._is_generated:
+            exits.void_since(self._exit_calls.value)

@@ -79,7 +79,7 @@ class Window:
             for column, value in enumerate(row):
                 if column not in self.element.key:
                     record.set(column, value)
-            self._stamp(record, time)
+            self.stamp(record, time)
 
     def apply(self, row: Row, op: Int, given: Span, time: Int) -> None:
         """Carry out a record from outside, or from a posting rule."""
@@ -98,9 +98,9 @@ class Window:
                     with when((op != Op.UPDATE) | (given.byte(index) != 0)):
                         refuse_null(reason, element, column, (value := row[index]).null)
                         record.set(index, value if column.nullable else value.not_null())
-            self._stamp(record, time)
+            self.stamp(record, time)
 
-    def _stamp(self, record: Record, time: Int) -> None:
+    def stamp(self, record: Record, time: Int) -> None:
         if self.ageing:
             self.ageing.stamp(record, time)
 

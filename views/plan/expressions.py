@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 from postline.views.plan.types import Kind, Type
+
+if TYPE_CHECKING:
+    from postline.views.plan.procedures import Body
 
 LOCAL_TIME = Type(Kind.TIMESTAMP, precision=1)  # What a wall clock shows in some zone. No column holds one.
 
@@ -51,6 +55,7 @@ class Function(Enum):
     CASE = auto()  # Lazy: (condition, result, ..., otherwise). Each result has the call's type.
     GREATEST = auto()  # Of the arguments that are not NULL. Each has the call's type.
     LEAST = auto()
+    PYTHON = auto()  # The call's `body`, which takes a NULL as None.
 
     # A time is a DATE, a TIMESTAMP or a LOCAL_TIME. Months, microseconds, origins, parts and zones are literals.
     SHIFT = auto()  # (time, count, months, microseconds): the time plus `count` such intervals.
@@ -129,6 +134,7 @@ class Call:
     type: Type
     nullable: bool
     sql: str = field(default="", compare=False)  # A short spelling, for the reason of a reject.
+    body: "Body | None" = None
 
 
 Expression = ColumnRef | Literal | Call

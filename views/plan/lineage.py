@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from postline.views.plan.derived import references
 from postline.views.plan.expressions import Call, ColumnRef, Expression
+from postline.views.plan.procedures import Procedure
 from postline.views.plan.program import Element, Program
 from postline.views.plan.selects import AggregateFunction, Grouping, Lookup, Select, Unnest, flattened
 
@@ -16,6 +17,11 @@ _PATHS_MAX, _EXPRESSION_SIZE_MAX = 4, 12
 
 def selects_into(program: Program, element: Element) -> list[Select]:
     return [*element.selects, *(rule.select for rule in program.rules if rule.target == element.name)]
+
+
+def opened_windows(program: Program, procedures: Iterable[Procedure]) -> set[str]:
+    """Those that these Python rules name."""
+    return {each.element for rule in procedures for each in rule.parameters if program[each.element].is_window}
 
 
 def reached_in_round(program: Program, start: Element, through: Callable[[Element], bool] = bool) -> list[Element]:
@@ -34,7 +40,7 @@ def reached_in_event(program: Program, start: Element) -> list[Element]:
     while starts:
         for name in starts:
             reached |= {name, *(view.name for view in reached_in_round(program, program[name]))}
-        starts = {rule.target for rule in program.rules if rule.select.source in reached} - reached
+        starts = {target for source, target in program.postings if source in reached} - reached
     return [element for element in program.elements if element.name in reached]
 
 
@@ -62,7 +68,8 @@ def fans_out(program: Program) -> bool:
     """Whether the data, and not the program alone, decides how many rows an event makes."""
     selects = [select for element in program.elements for select in selects_into(program, element)]
     return (
-        any(element.join or element.is_ancestry for element in program.elements)
+        bool(program.procedures)
+        or any(element.join or element.is_ancestry for element in program.elements)
         or any(rule.max_depth is not None for rule in program.rules)
         or any(isinstance(step, Unnest) for select in selects for step in flattened(select.steps))
         or any(lookup.scans(program[lookup.window].key) for select in selects for lookup in select.lookups)
@@ -153,6 +160,9 @@ def influenced(program: Program, names: Iterable[str]) -> set[str]:
             read = [*element.sources, *(s.source for s in selects), *(k.window for s in selects for k in s.lookups)]
             if not found.isdisjoint(read):
                 found.add(element.name)
+        for procedure in program.procedures:
+            if not found.isdisjoint([procedure.source, *opened_windows(program, [procedure])]):
+                found.update(procedure.targets)
     return found
 
 

@@ -32,6 +32,11 @@ class Origins:
             for given in map(self._follow, selects_into(self._program, element)):
                 for column, steps in zip(columns, () if element.is_window else given, strict=False):
                     column.update(steps)
+            for procedure in self._program.procedures:  # Any column may be made of any of its record's.
+                if element.name in procedure.targets and not element.is_window:
+                    read = Steps().union(*self._of(self._program[procedure.source]))
+                    for column in columns:
+                        column.update(read)
         return self._columns[element.name]
 
     def _follow(self, select: Select) -> list[Steps]:

@@ -1,4 +1,4 @@
-"""A program as the back end sees it: elements in dataflow order, posting rules and checks.
+"""A program as the back end sees it: elements in dataflow order, posting rules, Python rules and checks.
 
 Every SELECT is flat. A front end turns a nested one into a LOCAL element of its own.
 Elements refer to each other by their names as declared.
@@ -9,6 +9,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from postline.views.plan.expressions import Expression
+from postline.views.plan.procedures import Procedure
 from postline.views.plan.selects import Grouping, Select, SortKey
 from postline.views.plan.types import Column
 
@@ -153,6 +154,7 @@ class Program:
     checks: tuple[Check, ...]
     sources: tuple[tuple[str, str], ...]  # Each file's name and text.
     fingerprint: str  # The same for sources that differ only in comments and layout.
+    procedures: tuple[Procedure, ...] = ()
 
     @cached_property
     def _by_name(self) -> dict[str, Element]:
@@ -163,6 +165,12 @@ class Program:
 
     def find(self, name: str) -> Element | None:
         return self._by_name.get(name.lower())
+
+    @cached_property
+    def postings(self) -> list[tuple[str, str]]:
+        """Each stream whose records a rule, in SQL or in Python, takes, with each element that it writes."""
+        inserts = [(rule.select.source, rule.target) for rule in self.rules]
+        return inserts + [(each.source, target) for each in self.procedures for target in each.targets]
 
     @property
     def inputs(self) -> tuple[Element, ...]:

@@ -81,6 +81,11 @@ class Ordering:
         return group["last"], group["first"]
 
     @routine
+    def end(self, root: Int, backwards: bool) -> Int:
+        """The first row, or backwards the last."""
+        return self._index.split(root, lambda _: Bool.of(backwards))[0 if backwards else 1]
+
+    @routine
     def neighbour(self, root: Int, row: Int, backwards: bool) -> Int:
         if backwards:
             return self._index.split(root, lambda node: self._index.precedes(node, row))[0]

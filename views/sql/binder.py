@@ -16,7 +16,7 @@ from postline.views.sql.aggregate_calls import call_aggregate, is_aggregate
 from postline.views.sql.aggregates import Aggregates, has_aggregate
 from postline.views.sql.catalog import Catalog
 from postline.views.sql.conversions import FAULTY, NULL, is_faulty, storable
-from postline.views.sql.functions import call_scalar, scalar_named
+from postline.views.sql.functions import SCALARS, call_scalar, scalar_named
 from postline.views.sql.limits import EXPRESSION_DEPTH_MAX
 from postline.views.sql.literals import Mistyped, number
 from postline.views.sql.parser import span_of, terms
@@ -216,7 +216,15 @@ class Binder:
 
             return bind_logic(node, self, self._bind_all)
         only(node, "this", "expressions")
-        return call_scalar(_called(node), node, self._bind_all, sql)
+        name = _called(node)
+        if library := self.catalog.libraries.get(name.span.source.file):
+            if name.text.upper() in library.functions:
+                from postline.views.rules.planning import call_function
+
+                return call_function(library, name, self._bind_all(*node.expressions), self.catalog, sql)
+            if not library.is_complete and name.text.upper() not in SCALARS:
+                raise Abandoned
+        return call_scalar(name, node, self._bind_all, sql)
 
     def _aggregate(self, node: exp.Expr, aggregates: Aggregates, sql: str) -> Expression:
         group_keys, self.group_keys = self.group_keys, None

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from postline.views.faults import did_you_mean
 from postline.views.plan.program import Access, Element
 from postline.views.sql.limits import NAME_LENGTH_MAX, PROGRAM_SIZE_MAX
-from postline.views.sql.source import Abandoned, Faults, Name, Refusal, Span
+from postline.views.sql.source import Abandoned, Faults, Name, Refusal, Source, Span
 
 if TYPE_CHECKING:
+    from postline.views.rules.library import Library
     from postline.views.sql.outputs import Branch
     from postline.views.sql.selection import Write
 
@@ -30,6 +31,7 @@ class Catalog:
         self.depths: dict[str, int] = {}  # Each max_depth.
         self.origins: dict[str, frozenset[str]] = {}  # The declared elements that an element's rows are from.
         self.bucket_widths: dict[tuple[str, int], int] = {}  # Microseconds from a column of a hop to its window's end.
+        self.libraries: dict[Source, Library] = {}  # The Python whose functions each file can call, if there is any.
         self._fed_by_streams: set[str] = set()
         self._parts: Counter[str] = Counter()
         self._size = 0

@@ -1,11 +1,14 @@
 """Compiles a program's files: declarations, then views in dataflow order, then rules, then checks."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from postline.views.faults import Fault, ProgramError
 from postline.views.plan.program import Access, Check, Program
@@ -31,34 +34,60 @@ from postline.views.sql.statements import (
 )
 from postline.views.sql.tables import names_read
 
+if TYPE_CHECKING:  # Only a program that has Python pays to load its front end.
+    from postline.views.rules.library import Library, RuleDefinition
+
 # A name is used as it is in file names, URLs, Redis keys and metrics.
 _SAFE_NAME = re.compile(rf"[A-Za-z][A-Za-z0-9_]{{0,{NAME_LENGTH_MAX - 1}}}")
 _RESERVED_NAMES = ("rejects", "parked")
 _Definition = Declaration | View | Binding
 
 
+@dataclass(frozen=True)
+class Reading:
+    """A program's statements, where they were written, its Python, and the files that were used."""
+
+    statements: list[Statement | Binding]
+    spans: list[Span]
+    library: Library | None
+    texts: tuple[tuple[str, str], ...]
+
+    @property
+    def python_rules(self) -> Sequence[RuleDefinition]:
+        return self.library.rules if self.library else ()
+
+
 def compile_program(sources: Mapping[str, str], modules: Mapping[str, str] | None = None) -> Program:
     """Compile files, given by name, or raise ProgramError with every fault. Files are read in order of name.
 
+    Those that end in `.py` are Python.
     `modules` are the files that can be loaded, each by its name less the folder and `.sql`.
     """
     catalog = Catalog(Faults())
-    statements, spans, texts = read_program(sources, modules or {}, catalog)
-    return replace(plan_program(statements, catalog), sources=texts, fingerprint=_fingerprint(spans, catalog))
+    reading = read_program(sources, modules or {}, catalog)
+    program = plan_program(reading.statements, reading.python_rules, catalog)
+    return replace(program, sources=reading.texts, fingerprint=_fingerprint(reading, catalog))
 
 
-def read_program(
-    sources: Mapping[str, str], modules: Mapping[str, str], catalog: Catalog
-) -> tuple[list[Statement | Binding], list[Span], tuple[tuple[str, str], ...]]:
-    """The statements, where they were written, and the files that were used."""
-    texts = tuple(sorted(sources.items()))
+def read_program(sources: Mapping[str, str], modules: Mapping[str, str], catalog: Catalog) -> Reading:
+    python = {name: text for name, text in sorted(sources.items()) if name.endswith(".py")}
+    texts = tuple(sorted(item for item in sources.items() if item[0] not in python))
+    characters = _measure([*texts, *python.items()])
     spans = _split_files(texts, catalog)
-    loader = Loader(modules, catalog, sum(len(text) for _, text in texts))
+    loader = Loader(modules, catalog, characters)
     statements = loader.read(spans)
-    return statements, [*spans, *loader.spans], (*texts, *sorted(loader.sources.items()))
+    spans, library = [*spans, *loader.spans], None
+    if python:
+        from postline.views.rules.library import Library
+
+        library = Library(python, catalog.faults)
+        catalog.libraries |= {span.source: library for span in spans}
+    return Reading(statements, spans, library, (*texts, *sorted(loader.sources.items()), *python.items()))
 
 
-def plan_program(statements: list[Statement | Binding], catalog: Catalog) -> Program:
+def plan_program(
+    statements: list[Statement | Binding], python_rules: Sequence[RuleDefinition], catalog: Catalog
+) -> Program:
     faults = catalog.faults
     for statement in statements:
         if isinstance(statement, Insert):
@@ -81,15 +110,20 @@ def plan_program(statements: list[Statement | Binding], catalog: Catalog) -> Pro
             with faults.recovering():
                 rules.add(redirected(statement))
             rules.add_writes()
+    for rule in python_rules:
+        from postline.views.rules.planning import add_rule
+
+        with faults.recovering():
+            add_rule(rule, catalog, rules)
     checks = _plan_checks(statements, catalog, rules)
     faults.raise_if_any()
-    program = Program(tuple(catalog.elements.values()), tuple(rules.all), checks, (), "")
+    program = Program(tuple(catalog.elements.values()), tuple(rules.all), checks, (), "", tuple(rules.procedures))
     check_restating(program, catalog)
     faults.raise_if_any()
     return program
 
 
-def _split_files(texts: tuple[tuple[str, str], ...], catalog: Catalog) -> list[Span]:
+def _measure(texts: Sequence[tuple[str, str]]) -> int:
     characters = 0
     for name, text in texts:
         characters += len(text)
@@ -97,6 +131,10 @@ def _split_files(texts: tuple[tuple[str, str], ...], catalog: Catalog) -> list[S
             raise ProgramError(
                 [Fault(name, 1, 1, f"The program has over {PROGRAM_CHARACTERS_MAX:,} characters. Split it.")]
             )
+    return characters
+
+
+def _split_files(texts: tuple[tuple[str, str], ...], catalog: Catalog) -> list[Span]:
     sources = [Source(name, text) for name, text in texts]
     catalog.is_complete = all(source.unreadable_from is None for source in sources)
     spans = [span for source in sources for span in split_statements(source, catalog.faults)]
@@ -173,11 +211,12 @@ def _plan_checks(statements: list[Statement | Binding], catalog: Catalog, rules:
     return tuple(checks)
 
 
-def _fingerprint(spans: list[Span], catalog: Catalog) -> str:
+def _fingerprint(reading: Reading, catalog: Catalog) -> str:
     """Of the words and not of the plan, so that a new compiler leaves it alone. Case counts where readers see it."""
     readable = (element for element in catalog.elements.values() if element.access is not Access.LOCAL)
     names = sorted([element.name, *(column.name for column in element.visible_columns)] for element in readable)
-    return hashlib.sha256(json.dumps([list(map(_words, spans)), names]).encode()).hexdigest()
+    python = [reading.library.fingerprint] if reading.library else []
+    return hashlib.sha256(json.dumps([list(map(_words, reading.spans)), names, *python]).encode()).hexdigest()
 
 
 def _words(statement: Span) -> list[str]:

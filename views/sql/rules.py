@@ -1,7 +1,7 @@
 """INSERT INTO: a posting rule for each SELECT, from a stream into a stream or a window."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from sqlglot import exp
@@ -9,6 +9,7 @@ from sqlglot import exp
 from postline.views.events import Op
 from postline.views.faults import did_you_mean
 from postline.views.plan.expressions import Expression, Function, Literal
+from postline.views.plan.procedures import Parameter, Procedure
 from postline.views.plan.program import Element, Rule
 from postline.views.plan.types import TEXT
 from postline.views.sql import operations
@@ -32,19 +33,43 @@ _Targets = defaultdict[str, set[str]]  # By the declared element whose records c
 class Rules:
     def __init__(self, catalog: Catalog) -> None:
         self._rules: list[Rule] = []
+        self._procedures: list[Procedure] = []
         self._catalog = catalog
         self._targets: _Targets = defaultdict(set)
         self._unbounded: _Targets = defaultdict(set)  # Only those that have no max_depth.
 
     @property
     def all(self) -> list[Rule]:
-        depths = self._catalog.depths
-        return [
-            replace(rule, max_depth=depths[rule.target])
-            if rule.target in depths and self._closes_loop(rule, self._targets)
-            else rule
-            for rule in self._rules
-        ]
+        return [replace(rule, max_depth=self._max_depth(rule.select.source, rule.target)) for rule in self._rules]
+
+    @property
+    def procedures(self) -> list[Procedure]:
+        return [replace(each, parameters=tuple(self._bounded(each))) for each in self._procedures]
+
+    def _bounded(self, procedure: Procedure) -> Iterator[Parameter]:
+        for each in procedure.parameters:
+            yield replace(each, max_depth=self._max_depth(procedure.source, each.element)) if each.is_written else each
+
+    def _max_depth(self, source: str, target: str) -> int | None:
+        depth = self._catalog.depths.get(target)
+        return depth if depth is not None and self._closes_loop(source, target, self._targets) else None
+
+    def add_procedure(self, procedure: Procedure) -> None:
+        """Its targets have been connected."""
+        self._procedures.append(procedure)
+
+    def connect(self, source: str, target: str) -> str | None:
+        """Note that records of one element write another, or else say why they may not."""
+        is_bounded = target in self._catalog.depths
+        if not is_bounded and self._closes_loop(source, target, self._unbounded):
+            return (
+                f"This rule makes {target} feed itself. Say how many rounds deep it may go, by declaring "
+                f"{target} WITH (max_depth = n)."
+            )
+        for origin in self._catalog.origins[source]:
+            self._targets[origin].add(target)
+            self._unbounded[origin].update(() if is_bounded else (target,))
+        return None
 
     def add(self, insert: Insert) -> None:
         catalog = self._catalog
@@ -84,26 +109,16 @@ class Rules:
         for branch in branches:
             with catalog.faults.recovering():
                 rule = _plan_rule(branch, target, indexes, insert)
-                is_bounded = target.name in catalog.depths
-                if not is_bounded and self._closes_loop(rule, self._unbounded):
-                    raise Refusal(
-                        insert.target.span,
-                        f"This rule makes {target.name} feed itself. Say how many rounds deep it may go, by declaring "
-                        f"{target.name} WITH (max_depth = n).",
-                    )
+                if complaint := self.connect(rule.select.source, target.name):
+                    raise Refusal(insert.target.span, complaint)
                 self._rules.append(rule)
-                for origin in catalog.origins[rule.select.source]:
-                    self._targets[origin].add(target.name)
-                    self._unbounded[origin].update(() if is_bounded else (target.name,))
 
     def fed_by(self, origins: Iterable[str]) -> set[str]:
         """The declared elements that a record of these reaches through one or more rules."""
         return _reached(origins, self._targets)
 
-    def _closes_loop(self, rule: Rule, targets: _Targets) -> bool:
-        return not self._catalog.origins[rule.select.source].isdisjoint(
-            {rule.target, *_reached([rule.target], targets)}
-        )
+    def _closes_loop(self, source: str, target: str, targets: _Targets) -> bool:
+        return not self._catalog.origins[source].isdisjoint({target, *_reached([target], targets)})
 
 
 def _reached(origins: Iterable[str], targets: _Targets) -> set[str]:

@@ -1,6 +1,7 @@
 """Versions of a program, and programs that take some definitions from one version and some from another.
 
-A unit is what can change by itself: an element's declaration or query, all the rules that post to it, or a check.
+A unit is what can change by itself: an element's declaration or query, all the INSERTs that post to it, a check, or a
+Python rule. The Python functions that a unit uses are part of it.
 """
 
 from bisect import bisect_right
@@ -8,17 +9,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from postline.views.plan.procedures import Exit, Procedure
 from postline.views.plan.program import Access, Program
 from postline.views.sql.catalog import Catalog
-from postline.views.sql.compiler import compile_program, plan_program, read_program
+from postline.views.sql.compiler import Reading, compile_program, plan_program, read_program
 from postline.views.sql.modules.bindings import redirected
 from postline.views.sql.modules.instance import Binding, full_names
 from postline.views.sql.source import Faults, Span
 from postline.views.sql.statements import CheckDefinition, Declaration, Insert, Statement, Unreadable, View
 
+if TYPE_CHECKING:
+    from postline.views.rules.library import RuleDefinition
+
 MODULES = "modules"
+T = TypeVar("T")
 
 
 class Role(Enum):
@@ -26,6 +32,7 @@ class Role(Enum):
     ELEMENT = auto()
     RULES = auto()
     CHECK = auto()
+    PYTHON = auto()
 
 
 class Unit(NamedTuple):
@@ -37,7 +44,7 @@ def texts_of(program: Program) -> dict[str, str]:
     """Its files, by their paths from its folder."""
     home = PurePath(
         program.sources[0][0] if program.sources else ""
-    ).parent  # Modules come after the program's own files.
+    ).parent  # Modules and Python come after the program's own files.
     return {str(PurePath(name).relative_to(home)): text for name, text in program.sources}
 
 
@@ -59,19 +66,41 @@ class Version:
     def words(self) -> dict[Unit, object]:
         """For each unit, in order of appearance, a value that changes with more than comments and layout."""
         words: dict[Unit, tuple[str, ...]] = {}
-        for unit, _, span in self.read(Catalog(Faults())):
-            words[unit] = (*words.get(unit, ()), *span.words)
-        return dict(words)
+        reading = self.read(Catalog(Faults()))
+        for unit, _, span in _statements_of(reading):
+            called = reading.library.digests_of(span.words) if reading.library else ()
+            words[unit] = (*words.get(unit, ()), *span.words, *called)
+        return words | {_python_unit(rule): rule.digest for rule in reading.python_rules}
 
-    def read(self, catalog: Catalog) -> Iterator[tuple[Unit, Statement | Binding, Span]]:
-        statements, spans, _ = read_program(self._sources, self._modules, catalog)
-        by_source: dict[int, list[Span]] = {}
-        for span in spans:
-            by_source.setdefault(id(span.source), []).append(span)
-        for statement in statements:
-            if not isinstance(statement, Unreadable):
-                name = (statement.target if isinstance(statement, Insert) else statement.name).span
-                yield _unit_of(statement), statement, _around(by_source[id(name.source)], name)
+    def read(self, catalog: Catalog) -> Reading:
+        return read_program(self._sources, self._modules, catalog)
+
+    @cached_property
+    def _procedures(self) -> dict[str, Procedure]:
+        return {procedure.name.lower(): procedure for procedure in self.compile().procedures}
+
+    def elements_of(self, unit: Unit) -> set[str]:
+        """Those whose rows it decides, in lower case."""
+        if unit.role is not Role.PYTHON:
+            return set() if unit.role is Role.CHECK else {unit.name}
+        return {name.lower() for name in self._procedures[unit.name].targets} if unit in self.words else set()
+
+    def is_exit(self, unit: Unit) -> bool:
+        return unit.role is Role.PYTHON and unit in self.words and isinstance(self._procedures[unit.name].code, Exit)
+
+
+def _statements_of(reading: Reading) -> Iterator[tuple[Unit, Statement | Binding, Span]]:
+    by_source: dict[int, list[Span]] = {}
+    for span in reading.spans:
+        by_source.setdefault(id(span.source), []).append(span)
+    for statement in reading.statements:
+        if not isinstance(statement, Unreadable):
+            name = (statement.target if isinstance(statement, Insert) else statement.name).span
+            yield _unit_of(statement), statement, _around(by_source[id(name.source)], name)
+
+
+def _python_unit(rule: "RuleDefinition") -> Unit:
+    return Unit(Role.PYTHON, rule.node.name.lower())
 
 
 def _around(statements: Sequence[Span], name: Span) -> Span:
@@ -89,12 +118,21 @@ def _unit_of(statement: Declaration | View | Insert | CheckDefinition | Binding)
 def compile_mixed(base: Version, overrides: Mapping[Unit, Version | None]) -> Program:
     """An overriding unit takes the place of the base's own, or comes last. Raises ProgramError."""
     catalog = Catalog(Faults())
-    taken: dict[Unit, list[Statement | Binding]] = {}
-    for version in filter(None, dict.fromkeys(overrides.values())):
-        for unit, statement, _ in version.read(catalog):
+    readings = {version: version.read(catalog) for version in dict.fromkeys([*overrides.values(), base]) if version}
+    statements = {version: [each[:2] for each in _statements_of(reading)] for version, reading in readings.items()}
+    rules = {version: [(_python_unit(each), each) for each in read.python_rules] for version, read in readings.items()}
+    return plan_program(_mixed(statements, base, overrides), _mixed(rules, base, overrides), catalog)
+
+
+def _mixed(
+    parts: Mapping[Version, list[tuple[Unit, T]]], base: Version, overrides: Mapping[Unit, Version | None]
+) -> list[T]:
+    taken: dict[Unit, list[T]] = {}
+    for version, own in parts.items():
+        for unit, part in own:
             if overrides.get(unit) is version:
-                taken.setdefault(unit, []).append(statement)
-    statements: list[Statement | Binding] = []
-    for unit, statement, _ in base.read(catalog):
-        statements += taken.pop(unit, []) if unit in overrides else [statement]
-    return plan_program([*statements, *(each for rest in taken.values() for each in rest)], catalog)
+                taken.setdefault(unit, []).append(part)
+    mixed: list[T] = []
+    for unit, part in parts[base]:
+        mixed += taken.pop(unit, []) if unit in overrides else [part]
+    return [*mixed, *(each for rest in taken.values() for each in rest)]

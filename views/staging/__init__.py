@@ -12,6 +12,7 @@ code, on values such as Int and Bool. Memory is reached only through a Span, who
     Kernel(body)(array.buffers()[1])
 """
 
+from postline.views.staging.callback import Callback
 from postline.views.staging.control import Block, Var, block, count, either, ensure, give, loop, when
 from postline.views.staging.memory import ARGUMENT_BYTES, Address, Arguments, Packed, Span
 from postline.views.staging.module import Cell, Cells, Kernel, compile_quickly, routine, shared
@@ -25,6 +26,7 @@ __all__ = [
     "Arguments",
     "Block",
     "Bool",
+    "Callback",
     "Cell",
     "Cells",
     "Float",

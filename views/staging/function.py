@@ -57,6 +57,10 @@ class Function:
             register = self._computed[instruction] = self.result(instruction)
         return register
 
+    def forget_cells(self) -> None:
+        """After a call, which may have changed any."""
+        self.held = {place: value for place, value in self.held.items() if isinstance(place, str)}
+
     def stack_slot(self, kind: str) -> str:
         self._slots.append(f"{(register := f'%s{self._name()}')} = alloca {kind}")
         return register

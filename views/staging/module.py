@@ -219,7 +219,7 @@ def routine(body: Callable[P, Int | None]) -> Callable[P, Int]:
             return Int("poison")
         if key not in module.routines:
             module.routines[key] = module.define(body.__qualname__, arguments, body, "internal")
-        function.held = {place: value for place, value in function.held.items() if isinstance(place, str)}  # No cell.
+        function.forget_cells()
         return Int(
             function.result(f"call i64 @{module.routines[key]}({listed([Address(CELLS), *_staged(arguments)])})")
         )

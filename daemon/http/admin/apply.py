@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 from aiohttp import web
 
-from postline.daemon.configuration import configured
+from postline.daemon.configuration import configured, import_exits
 from postline.daemon.errors import UserError
 from postline.daemon.history.reviser import History
 from postline.daemon.http.replies import Refusal
@@ -27,6 +27,7 @@ async def apply(service: Service, request: web.Request) -> web.StreamResponse:
     try:
         asked = msgspec.json.decode(await request.read(), type=_Request)
         configuration = await run_on(service.loop.executors.background, partial(configured, asked.files, service.home))
+        await run_on(service.loop.executors.background, partial(import_exits, configuration.program))
     except (msgspec.DecodeError, UnicodeDecodeError, ProgramError, UserError) as error:
         raise Refusal(400, str(error)) from None
     response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})

@@ -1,0 +1,278 @@
+"""A program's Python files, as syntax trees: what each name stands for, and which functions are rules."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import PurePath
+
+from postline.views.faults import Fault
+from postline.views.sql.source import Faults
+
+INTERFACE = "postline.views.rules"
+PACKAGE = "__init__"
+CURE = "For any Python, make the rule an exit, with compiled=False."
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_DECLARATIONS = (*_DEFINITIONS, ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign)
+_SPELLING_LENGTH_MAX = 60
+
+
+class Refused(Exception):
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+class Module:
+    def __init__(self, path: str, text: str) -> None:
+        self.path, self.name = path, PurePath(path).stem
+        self.text = text.removeprefix("\N{BYTE ORDER MARK}").replace("\r\n", "\n").replace("\r", "\n")
+        self._lines = self.text.split("\n")
+        self.statements: list[ast.stmt] = []
+        self.bindings: dict[str, list[ast.stmt]] = defaultdict(list)  # The statements that may set each name.
+
+    def parse(self) -> None:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(self.text, self.path)
+                compile(tree, self.path, "exec", dont_inherit=True)  # Some faults of syntax show only here.
+        except SyntaxError as error:
+            line = min(error.lineno or 1, len(self._lines))
+            message = f"This is not Python: {error.msg}."
+            raise Refused(Fault(self.path, line, error.offset or 1, message, self._lines[line - 1])) from None
+        except (ValueError, RecursionError, MemoryError):
+            raise Refused(Fault(self.path, 1, 1, "Python cannot read this file: it is too deep, or no text.")) from None
+        self.statements = [statement for statement in tree.body if not is_remark(statement)]
+        for statement in self.statements:
+            for name in _names_bound(statement):
+                self.bindings[name].append(statement)
+
+    def refusal(self, node: ast.expr | ast.stmt | ast.arg, message: str) -> Refused:
+        line = self._lines[node.lineno - 1]
+        end = node.end_col_offset if node.end_lineno == node.lineno else None
+        first, last = (len(line.encode()[:offset].decode(errors="ignore")) for offset in (node.col_offset, end))
+        return Refused(Fault(self.path, node.lineno, first + 1, message, line, max(last - first, 1)))
+
+    def spelling(self, node: ast.expr | ast.stmt) -> str:
+        """For the reason of a reject."""
+        end = node.end_col_offset if node.end_lineno == node.lineno else None
+        text = self._lines[node.lineno - 1].encode()[node.col_offset : end].decode(errors="ignore")
+        text = text if len(text) <= _SPELLING_LENGTH_MAX else text[: _SPELLING_LENGTH_MAX - 3] + "..."
+        return f"{text} ({PurePath(self.path).name}:{node.lineno})"
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A function, or the value of a constant."""
+
+    module: Module
+    node: ast.FunctionDef | ast.expr
+
+
+@dataclass(frozen=True)
+class Imported:
+    """Anything from outside the program, by its full name. The program's own modules start with a dot."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class RuleDefinition:
+    library: Library
+    module: Module
+    node: ast.FunctionDef
+    on: ast.Constant
+    is_compiled: bool
+
+    @property
+    def digest(self) -> str:
+        return self.library.digest(self.module, self.node.name)
+
+
+class Library:
+    def __init__(self, files: Mapping[str, str], faults: Faults) -> None:
+        self.modules = {module.name: module for module in map(Module, files, files.values())}
+        self.rules: list[RuleDefinition] = []
+        self.functions: dict[str, list[tuple[Module, ast.FunctionDef]]] = defaultdict(list)  # For SQL, in upper case.
+        self.is_complete = True
+        if len(self.modules) < len(files):
+            faults.record(Fault(min(files), 1, 1, "There is a rules/rules.py too. Give one of them another name."))
+        for step in (Module.parse, self._find_functions, self._refuse_code):
+            for module in self.modules.values():
+                try:
+                    step(module)
+                except Refused as refused:
+                    faults.record(refused.fault)
+                    self.is_complete = False
+
+    def _find_functions(self, module: Module) -> None:
+        for statement in module.statements:
+            for node in ast.walk(statement):
+                marks = [each for each in getattr(node, "decorator_list", ()) if self._is_rule(module, each)]
+                if not marks:
+                    continue
+                if node is not statement or not isinstance(node, ast.FunctionDef):
+                    raise module.refusal(marks[0], "A rule is a plain function at the top level of its file.")
+                self.rules.append(self._rule(module, node, marks[0]))
+            if isinstance(statement, ast.FunctionDef) and not any(rule.node is statement for rule in self.rules[-1:]):
+                self.functions[statement.name.upper()].append((module, statement))
+
+    def _is_rule(self, module: Module, decorator: ast.expr) -> bool:
+        called = decorator.func if isinstance(decorator, ast.Call) else decorator
+        first, *rest = ast.unparse(called).split(".")
+        found = self.resolve(module, first)
+        if isinstance(found, Imported) and ".".join([found.name, *rest]) == f"{INTERFACE}.rule":
+            return True
+        if [first, *rest][-1] == "rule" and not isinstance(found, Definition):
+            raise module.refusal(called, f"This is not Postline's rule. Write: from {INTERFACE} import rule")
+        return False
+
+    def _rule(self, module: Module, node: ast.FunctionDef, mark: ast.expr) -> RuleDefinition:
+        usage = 'Write @rule(on="stream"), or @rule(on="stream", compiled=False), with those values in place.'
+        if not isinstance(mark, ast.Call) or mark.args:
+            raise module.refusal(mark, usage)
+        given = {keyword.arg: keyword.value for keyword in mark.keywords}
+        on, compiled = given.pop("on", None), given.pop("compiled", ast.Constant(True))
+        if given or not (isinstance(on, ast.Constant) and isinstance(on.value, str)):
+            raise module.refusal(mark, usage)
+        if not (isinstance(compiled, ast.Constant) and isinstance(compiled.value, bool)):
+            raise module.refusal(mark, usage)
+        if compiled.value and len(node.decorator_list) > 1:
+            raise module.refusal(node, f"A compiled rule can have no other decorator. {CURE}")
+        if len(module.bindings[node.name]) > 1 or any(
+            rule.node.name.lower() == node.name.lower() for rule in self.rules
+        ):
+            raise module.refusal(node, f"{node.name} is defined more than once. Choose another name.")
+        return RuleDefinition(self, module, node, on, compiled.value)
+
+    def _refuse_code(self, module: Module) -> None:
+        """Only an exit would run it."""
+        for statement in module.statements:
+            is_absolute = isinstance(statement, ast.ImportFrom) and not statement.level
+            if is_absolute and str(getattr(statement, "module", "")).partition(".")[0] == "rules":
+                raise module.refusal(statement, "Import the program's own files by a dot: from .fees import fee")
+            if _is_code(statement) and self.is_complete and all(rule.is_compiled for rule in self.rules):
+                raise module.refusal(statement, f"Compiling does not run this file, so this would never run. {CURE}")
+
+    def resolve(self, module: Module, name: str, depth: int = 0) -> Definition | Imported | None:
+        """What a name at the top level stands for, unless only running the file would tell."""
+        if "*" in module.bindings or depth > len(self.modules):
+            return None
+        if name not in module.bindings:
+            return Imported(f"builtins.{name}")
+        match module.bindings[name]:
+            case [ast.FunctionDef() as function] if function.name == name:
+                return Definition(module, function)
+            case [ast.Assign([ast.Name()], value)] | [ast.AnnAssign(ast.Name(), _, ast.expr() as value)]:
+                return Definition(module, value)
+            case [ast.Import(aliases)]:
+                return Imported(next((alias.name for alias in aliases if alias.asname == name), name))
+            case [ast.ImportFrom(origin, aliases, level)] if level < 2:
+                wanted = next(alias.name for alias in aliases if (alias.asname or alias.name) == name)
+                return self.member(Imported("." * level + (origin or "")), wanted, depth + 1)
+        return None
+
+    def member(self, owner: Imported, name: str, depth: int = 0) -> Definition | Imported | None:
+        if not owner.name.startswith("."):
+            return Imported(f"{owner.name}.{name}")
+        if owner.name == "." and name in self.modules:
+            return Imported(f".{name}")
+        module = self.modules.get(owner.name[1:] or PACKAGE)
+        return self.resolve(module, name, depth) if module and name in module.bindings else None
+
+    def digest(self, module: Module, name: str) -> str:
+        """Of a definition and all that it may use. Comments and layout do not count."""
+        used: dict[ast.stmt, None] = {}
+        pending = [(module, statement) for statement in module.bindings[name]]
+        pending += [(each, code) for each in self.modules.values() for code in filter(_is_code, each.statements)]
+        while pending:
+            home, statement = pending.pop()
+            if statement not in used:
+                used[statement] = None
+                pending += self._used_by(home, statement)
+        return _digest([each for each in used if not isinstance(each, ast.Import | ast.ImportFrom)] + _origins(used))
+
+    def digests_of(self, words: Sequence[str]) -> list[str]:
+        """Of the functions that these words of SQL call."""
+        called = (word.strip('"').upper() for word, following in pairwise(words) if following == "(")
+        return [self.digest(module, each.name) for name in called for module, each in self.functions.get(name, ())]
+
+    def _used_by(self, module: Module, statement: ast.stmt) -> Iterator[tuple[Module, ast.stmt]]:
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name):
+                for binding in (*module.bindings.get(node.id, ()), *module.bindings.get("*", ())):
+                    yield module, binding
+            elif isinstance(node, ast.ImportFrom) and node.level:
+                for alias in node.names:
+                    whole = self.modules.get(alias.name) if node.module is None else None
+                    if home := whole or self.modules.get(node.module or PACKAGE):
+                        is_all = whole or alias.name == "*"
+                        yield from (
+                            (home, s) for s in (home.statements if is_all else home.bindings.get(alias.name, ()))
+                        )
+
+    @property
+    def fingerprint(self) -> str:
+        return _digest([[name, module.statements] for name, module in sorted(self.modules.items())])
+
+
+def _origins(used: Mapping[ast.stmt, None]) -> list[object]:
+    """Where the imported names that these statements use come from. Importing one more name changes nothing."""
+    names = {node.id for statement in used for node in ast.walk(statement) if isinstance(node, ast.Name)}
+    return [
+        [getattr(statement, "module", None), alias]
+        for statement in used
+        if isinstance(statement, ast.Import | ast.ImportFrom)
+        for alias in statement.names
+        if (alias.asname or alias.name.partition(".")[0]) in {"*", *names}
+    ]
+
+
+def is_remark(node: object) -> bool:
+    return isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
+
+
+def _is_code(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If) and not statement.orelse:
+        test = ast.unparse(statement.test)
+        return not test.endswith("TYPE_CHECKING") and test != "__name__ == '__main__'"
+    if isinstance(statement, ast.Assign):
+        return not all(isinstance(target, ast.Name | ast.Tuple) for target in statement.targets)
+    return not isinstance(statement, _DECLARATIONS)
+
+
+def _names_bound(statement: ast.stmt) -> set[str]:
+    names = {name for node in ast.walk(statement) if isinstance(node, ast.Global) for name in node.names}
+    if isinstance(statement, _DEFINITIONS):
+        return names | {statement.name}
+    if isinstance(statement, ast.If) and not _is_code(statement):
+        return names
+    for node in ast.walk(statement):
+        if isinstance(node, _DEFINITIONS):
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+    return names | names_stored([statement])
+
+
+def names_stored(nodes: Sequence[ast.AST]) -> set[str]:
+    inner = (each for node in nodes for each in ast.walk(node))
+    return {each.id for each in inner if isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Load)}
+
+
+def _digest(trees: object) -> str:
+    """Empty fields are left out, since each release of Python adds some."""
+    digest, pending = hashlib.sha256(), [trees]
+    while pending:
+        if isinstance(item := pending.pop(), ast.AST):
+            fields = [[name, value] for name, value in ast.iter_fields(item) if value is not None and value != []]
+            pending += fields, type(item).__name__
+        elif isinstance(item, list):
+            pending += [*(kept := [each for each in item if not is_remark(each)]), len(kept)]
+        else:
+            digest.update(f"{item:#x} ".encode() if type(item) is int else f"{item!a} ".encode())
+    return digest.hexdigest()
