@@ -10,7 +10,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks import operators, stages
+from benchmarks import operators, rules, stages
 from benchmarks.bank import oracle
 from benchmarks.bank.generate import generate
 from postline.adapters.formats import decoder, split_lines
@@ -131,6 +131,7 @@ def main():
         batch(data, arguments.turns)
         stages.report(data, arguments.events)
     operators.report(arguments.keys)
+    rules.report()
     subprocess.run([sys.executable, "-m", "benchmarks.ways"], check=True)  # In a process with a clean heap.
 
 

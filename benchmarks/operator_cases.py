@@ -13,6 +13,7 @@ class Case:
     sql: str
     fill: dict[str, str]
     timed: dict[str, str]
+    python: str = ""
 
 
 MOVES = "CREATE STREAM moves (k BIGINT NOT NULL, amount DECIMAL(18, 2) NOT NULL);"

@@ -32,7 +32,8 @@ class Run:
 
     def __init__(self, case, keys):
         self.case, self.keys, self._next = case, keys, keys
-        self.engine = Engine(compile_program({"views.sql": case.sql.replace("{keys}", str(keys))}))
+        python = {"rules.py": case.python} if case.python else {}
+        self.engine = Engine(compile_program({"views.sql": case.sql.replace("{keys}", str(keys)), **python}))
         for events in self._batches(case.fill, 0, keys, "i", BATCH_ROWS):
             self.post(events)
 
