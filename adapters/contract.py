@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from postline.adapters.arrivals import Arrival
 from postline.adapters.secrets import concealed
+from postline.views.plan.types import Column
 
 BATCH_LOG = "batch-"  # How `Writer.log_id` starts, if the writer is a batch and not a service.
 
@@ -101,13 +102,22 @@ class Place:
 
 
 @dataclass(frozen=True)
+class FormerKeys:
+    """Of rows that a window had under an earlier program, whose key was other columns, or none."""
+
+    columns: Sequence[Column]
+    keys: pa.Table
+
+
+@dataclass(frozen=True)
 class WindowChange:
-    """First remove the `deleted` keys, then write the `rows`, which include hidden columns."""
+    """First remove the `former` and `deleted` keys, then write the `rows`, which include hidden columns."""
 
     window: str
     deleted: pa.Table
     rows: pa.Table
     refill: bool  # The rows are the whole window.
+    former: Sequence[FormerKeys] = ()  # A refill comes with these, or before the window's place moves.
 
 
 class Sink(Protocol):
@@ -123,7 +133,7 @@ class Sink(Protocol):
         """
 
     async def send(self, stream: str, records: pa.Table) -> None:
-        """Add a stream's records to the next publication. Readers do not see them yet."""
+        """Add a stream's records to the next publication. Readers do not see them yet. See `adjustments`."""
 
     async def publish(self, places: Mapping[str, int], changes: Sequence[WindowChange]) -> None:
         """Show what was sent and these changes at once, and move the named outputs to these commits."""

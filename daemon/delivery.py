@@ -7,29 +7,28 @@ A publication shows all of these at one commit. Only a long catch-up publishes s
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
 
-from postline.adapters.adjustments import ADJUSTMENT
-from postline.adapters.contract import Halted, Sink, Trailing, WindowChange, Writer
+from postline.adapters.contract import Halted, Sink, Stamp, Trailing, WindowChange, Writer
 from postline.adapters.rejects import REJECTS, TakesRejects
 from postline.daemon.books import Books
 from postline.daemon.commit_loop import CommitLoop, Durable
 from postline.daemon.commits import size_of
 from postline.daemon.connection import Connection, State
 from postline.daemon.copying import read_windows
+from postline.daemon.deletions import Deletions
+from postline.daemon.errors import UserError
+from postline.daemon.history.shapes import Records, Shapes
 from postline.daemon.outbox import Outbox
 from postline.daemon.register import as_text
 from postline.daemon.sink_lag import SinkLag
 from postline.daemon.storage.unmet import UnmetSinks
 from postline.daemon.surroundings import Signal, run_on
-from postline.views.conforming import conformed
-from postline.views.events import stream_schema
 from postline.views.plan.program import Program
-from postline.views.plan.types import Column
 
 BACKLOG_PUBLISH_SECONDS = 1.0
 PROBE_SECONDS = 1.0
@@ -64,12 +63,9 @@ class Delivery:
         self._outbox = Outbox(self._outputs, loop, self._changed)
         self._may_skip, self._unmet = may_skip, unmet
         self._streams = [output for output in sink.outputs if not program[output].is_window] + rejects
-        self._windows = {
-            window: (_no_rows(program[window].key_columns), _no_rows(program[window].columns))
-            for window in sink.outputs
-            if program[window].is_window
-        }
-        self._schemas = {name: stream_schema(program[name]) for name in sink.outputs if not program[name].is_window}
+        self._windows = {name: program[name] for name in sink.outputs if program[name].is_window}
+        self._timeline = loop.books.timeline
+        self._records = {name: Records(self._timeline, program[name]) for name in self._streams if name not in rejects}
         self._keyless = [window for window in self._windows if not program[window].key]
         self._watched_since = dict.fromkeys(self._windows, restored_commit)
         self._backlog = False
@@ -79,8 +75,7 @@ class Delivery:
         self._refills: set[str] = set()
         self._empty_keyless: set[str] = set()
         self._is_new = True  # A first round refills, and spares a sink that is up to date the rows of the replay.
-        self._deleted: dict[str, list[pa.Table]] = defaultdict(list)
-        self._deleted_bytes = 0
+        self._deletions = Deletions((), {})
         self._sent_bytes = 0  # Since the last publication.
         self._published_at = 0.0
 
@@ -149,23 +144,38 @@ class Delivery:
 
     async def _connect(self) -> None:
         shown_max = self._unmet.since.get(self.name, self._loop.durable)
-        places = await self._sink.connect(replace(self._writer, commit=shown_max))
+        places = await self._sink.connect(replace(self._writer, commit=shown_max, rewind=self._rewind))
         if self.name in self._unmet.since:
             await run_on(self._loop.executors.background, partial(self._unmet.note_met, self.name))
         self._places = dict.fromkeys(self._streams, 0) | {
             output: places[output].commit for output in self._outputs if output in places
         }
         self._pass_removed()
+        shapes = await self._shapes()
+        self._deletions = Deletions([*self._windows.values()], shapes)
         self._refills = {
             window
             for window, since in self._watched_since.items()
             if window not in places or places[window].partial or places[window].commit < since
-        }
+        } | {window for window, each in shapes.items() if each.changed_at}
         self._outbox.open(min(self._places.values(), default=self._loop.durable))
         self._taken_at = self._rewatched_at
         self._is_new, self._published_at = True, self._loop.clock.steady()
         self._note_delivered(0 if self._refills else self._outbox.taken)
         self.connection.mark_up()
+
+    def _rewind(self, stamps: Mapping[str, Stamp]) -> Mapping[str, int | None]:
+        """A window that was removed and has come back is cleared too."""
+        windows = (self._windows[name] for name in stamps if name in self._windows)
+        cleared = (each.name for each in windows if Shapes(self._timeline, each, stamps[each.name].commit).was_absent)
+        return {**self._writer.rewind(stamps), **dict.fromkeys(cleared)}
+
+    async def _shapes(self) -> dict[str, Shapes]:
+        def find() -> dict[str, Shapes]:
+            placed = (window for name, window in self._windows.items() if name in self._places)
+            return {window.name: Shapes(self._timeline, window, self._places[window.name]) for window in placed}
+
+        return await run_on(self._loop.executors.background, find) if self._timeline.applies else {}
 
     def _pass_removed(self) -> None:
         first = self._loop.log.first_commit
@@ -180,10 +190,10 @@ class Delivery:
 
     async def _close(self) -> None:
         self._outbox.close()
-        self._deleted.clear()
+        self._deletions = Deletions((), {})
         self._empty_keyless.clear()
         self._lag.forget_timings()
-        self._deleted_bytes = self._sent_bytes = 0
+        self._sent_bytes = 0
         self._changed.notify()
         await self._sink.close()
 
@@ -208,7 +218,7 @@ class Delivery:
         commit, rows = await self._take_rows()
         while self._outbox.taken < commit:
             await self._send_step(commit)
-        changes = self._take_changes(rows, self._refills)
+        changes = self._deletions.take(rows, self._refills)
         if changes or self._sent_bytes or self._places_are_old():
             await self._show(self._outputs, changes)
         self._refills, self._is_new, self._published_at = set(), False, self._loop.clock.steady()
@@ -247,8 +257,7 @@ class Delivery:
                 if output not in self._places or outbound.commit <= self._places[output]:
                     continue
                 if output in self._windows:
-                    self._deleted[output].append(table)
-                    self._deleted_bytes += size_of(table)
+                    self._deletions.add(output, outbound.commit, table)
                 else:
                     records[output].append(table)
         for stream, tables in records.items():
@@ -256,33 +265,19 @@ class Delivery:
             with self._outbox.busy(table.num_rows):
                 await self._sink.send(stream, as_text(table) if stream == REJECTS.name else table)
             self._sent_bytes += size_of(table)
-        if self._deleted_bytes > DELETED_BYTES_MAX:
+        if self._deletions.size > DELETED_BYTES_MAX:
             # The windows keep their places, so that after a failure they still get the rows that go with these.
-            await self._show(self._streams, self._take_changes({}, refills=()))
+            await self._show(self._streams, self._deletions.take({}, refills=()))
         elif self._outbox.is_catching_up and self._sent_bytes >= CATCH_UP_BYTES:
             await self._show(self._streams, [])
 
     def _as_one(self, stream: str, tables: Sequence[pa.Table]) -> pa.Table:
-        """The log may hold records of earlier programs, and adjustments."""
-        if (schema := self._schemas.get(stream)) is None:
+        if stream == REJECTS.name:
             return pa.concat_tables(tables)
-        if any(table.schema.names[-1] == ADJUSTMENT.name for table in tables):
-            schema = schema.append(pa.field(ADJUSTMENT.name, ADJUSTMENT.type.arrow))
         try:
-            return pa.concat_tables(conformed(table, schema) for table in tables)
-        except pa.ArrowInvalid as error:
-            cure = "Give the stream a new name, or its column the old type."
-            raise Halted(f"An earlier record of {stream} does not fit its columns: {error}. {cure}") from None
-
-    def _take_changes(self, rows: Mapping[str, pa.Table], refills: Collection[str]) -> list[WindowChange]:
-        changes = []
-        for window, (no_keys, no_rows) in self._windows.items():
-            deleted, changed = self._deleted.pop(window, None), rows.get(window, no_rows)
-            if deleted or changed.num_rows or window in refills:
-                keys = pa.concat_tables(deleted) if deleted else no_keys
-                changes.append(WindowChange(window, keys, changed, window in refills))
-        self._deleted_bytes = 0
-        return changes
+            return self._records[stream].joined(tables)
+        except UserError as error:
+            raise Halted(str(error)) from None
 
     async def _show(self, outputs: Sequence[str], changes: Sequence[WindowChange]) -> None:
         places = {output: max(self._places.get(output, 0), self._outbox.taken) for output in outputs}
@@ -298,7 +293,3 @@ class Delivery:
         self.delivered = commit
         self._lag.note_delivered(commit)
         self._changed.notify()
-
-
-def _no_rows(columns: Sequence[Column]) -> pa.Table:
-    return pa.schema([column.arrow for column in columns]).empty_table()

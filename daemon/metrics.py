@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from postline.daemon.histogram import Histogram
 from postline.daemon.service import Service
-from postline.daemon.status import SinkStatus, SourceStatus, Status, status_of
+from postline.daemon.status import HistoryStatus, SinkStatus, SourceStatus, Status, status_of
 from postline.views.events import Outcome
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -29,6 +29,7 @@ async def scrape(service: Service | None) -> bytes:
     families = [_family("ready", "1 if recovered and able to post.", [], [([], bool(status and status.ready))])]
     if service and status:
         families += [*_of_log(service, status), *_of_books(status), *_of_adapters(service, status)]
+        families += _of_history(status.history)
     registry = CollectorRegistry()
     registry.register(_Scrape(families))
     ProcessCollector(registry=registry)
@@ -79,6 +80,21 @@ def _of_books(status: Status) -> Iterator[Metric]:
         rows=("window_rows", "Rows in a window, LOCAL or not. 0 for a stream."),
         bytes=("window_bytes", "Memory that a window, or the state of a stream, takes."),
     )
+
+
+def _of_history(history: HistoryStatus) -> Iterator[Metric]:
+    replay = history.replay
+    for name, meaning, value in [
+        ("program_version", "The number of the program that is live, from 1.", history.version),
+        ("replaying", "1 while a program is applied or late rows are restated.", replay is not None),
+        ("replay_commits_left", "Commits that the replay has yet to reach.", replay.commits_left if replay else 0),
+        ("adjustments_left", "Batches of events whose adjustments wait to be published.", history.adjustments_left),
+        ("restatements_total", "Bursts of late rows that were restated.", history.restatements),
+        ("restatements_refused_total", "Bursts of late rows that could not be.", history.refusals),
+    ]:
+        yield _family(name, meaning, [], [([], value)])
+    late = [([name], count) for name, count in history.late_rows.items()]
+    yield _family("late_rows_total", "Changes that came after an event that they would have served.", ["window"], late)
 
 
 def _of_adapters(service: Service, status: Status) -> Iterator[Metric]:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from postline.daemon.books import Books
 from postline.daemon.delivery import Delivery
+from postline.daemon.history.reviser import Activity
 from postline.daemon.intake import Feed
 from postline.daemon.register import COUNTED
 from postline.daemon.service import Service
@@ -61,6 +62,21 @@ class SinkStatus(Struct):
     publications: int
 
 
+class RefusalStatus(Struct):
+    commit: int
+    reasons: list[str]
+
+
+class HistoryStatus(Struct):
+    version: int  # Of the program, from 1.
+    replay: Activity | None
+    adjustments_left: int  # Batches of events whose adjustments are not yet in the log.
+    late_rows: Mapping[str, int]
+    restatements: int
+    refusals: int
+    last_refusal: RefusalStatus | None
+
+
 class Status(Struct):
     ready: bool
     problems: list[str]
@@ -76,16 +92,18 @@ class Status(Struct):
     sources: dict[str, SourceStatus]
     sinks: dict[str, SinkStatus]
     subscribers: int
+    history: HistoryStatus
 
 
 async def status_of(service: Service) -> Status:
     now = service.loop.clock.wall()
-    commit, (inputs, generated_rejects, values_nulled, sizes) = await service.loop.read(
+    commit, (inputs, generated_rejects, values_nulled, sizes, history) = await service.loop.read(
         lambda books: (
             _inputs(books, now),
             books.generated_rejects,
             books.engine.values_nulled,
             books.engine.window_sizes(),
+            _history(books, service.reviser.activity),
         )
     )
     problems = service.obstacles()
@@ -104,6 +122,21 @@ async def status_of(service: Service) -> Status:
         sources={feed.name: _source(feed) for feed in service.intake.feeds},
         sinks={delivery.name: _sink(delivery, service.loop.durable) for delivery in service.deliveries},
         subscribers=service.subscriptions.count,
+        history=history,
+    )
+
+
+def _history(books: Books, replay: Activity | None) -> HistoryStatus:
+    revisions = books.timeline.revisions
+    refusals = [RefusalStatus(each.commit, each.reasons) for each in revisions if each.kind == "refused"]
+    return HistoryStatus(
+        version=len(books.timeline.applies) + 1,
+        replay=replay,
+        adjustments_left=books.frames_left,
+        late_rows=books.engine.late_rows,
+        restatements=sum(each.kind == "restate" for each in revisions),
+        refusals=len(refusals),
+        last_refusal=refusals[-1] if refusals else None,
     )
 
 

@@ -1,7 +1,7 @@
 """An output's files. A stream's are added to, in a folder for each date. A window's one file is replaced."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import groupby
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from postline.adapters.adjustments import shown
 from postline.adapters.contract import WindowChange
 from postline.adapters.files.claims import Claim
 from postline.adapters.files.names import CODECS
@@ -17,6 +18,7 @@ from postline.adapters.files.ordering import in_key_order
 from postline.adapters.files.settings import Output
 from postline.adapters.formats.writers import WRITERS
 from postline.views.plan.program import Element
+from postline.views.plan.types import Column
 
 _OPEN_FILES_MAX = 128
 _HELD_TABLES_MAX, _HELD_BYTES_MAX = 256, 1 << 20
@@ -26,10 +28,10 @@ _UNMERGED_CHANGES_MAX, _UNMERGED_ROWS_MIN = 4096, 1 << 16
 
 
 class _File:
-    def __init__(self, element: Element, settings: Output, path: Path) -> None:
-        self.path, self.size = path, 0
+    def __init__(self, columns: Sequence[Column], settings: Output, path: Path) -> None:
+        self.columns, self.path, self.size = columns, path, 0
         self._stream = pa.output_stream(str(path), settings.compression, buffer_size=1 << 16)
-        self._writer = WRITERS[settings.format](element.visible_columns, self._stream)
+        self._writer = WRITERS[settings.format](columns, self._stream)
 
     def write(self, rows: pa.Table) -> None:
         self._writer.write(rows)
@@ -101,14 +103,18 @@ class StreamFiles(Rolling):
     def write(self) -> None:
         held, self._held, self._held_bytes = self._held, [], 0
         for today, group in groupby(held, itemgetter(0)):
-            self._write(pa.concat_tables(records for _, records in group).combine_chunks(), today)
+            joined = pa.concat_tables((records for _, records in group), promote_options="default")  # Some are marked.
+            self._write(joined.combine_chunks(), today)
 
     def _write(self, records: pa.Table, today: int) -> None:
+        columns = shown(self._element.visible_columns, records)
         for day, rows in self._by_date(records, today):
+            if day in self._open and self._open[day].columns != columns:
+                self._open.pop(day).finish()
             if day not in self._open:
                 if len(self._open) >= _OPEN_FILES_MAX:
                     self._open.pop(next(iter(self._open))).finish()
-                self._open[day] = _File(self._element, self._settings, path := self.claim.new_file())
+                self._open[day] = _File(columns, self._settings, path := self.claim.new_file())
                 self._names[path] = f"{self._key}={day}/{self.claim.name}-{self.claim.files:010}{self._suffix}"
             file, size = self._open[day], rows.nbytes
             file.write(rows)
@@ -189,7 +195,7 @@ class WindowFile(Rolling):
             return {}
         if self._changes:
             self._merge()
-        file = _File(self._element, self._settings, self.claim.new_file())
+        file = _File(self._element.visible_columns, self._settings, self.claim.new_file())
         file.write(in_key_order(self._element, self._rows))
         file.finish()
         return {file.path: self.claim.name + self._suffix}

@@ -3,6 +3,8 @@
 In JSON a decimal, a date and a time are strings. A key is its values joined by colons, as in `AC0000042:EUR`, with
 `%` and `:` inside a value percent-encoded and `%00` for NULL, so that distinct keys are spelled differently.
 
+An adjustment's object or map ends with its mark, and no other has that field.
+
 Output comes in chunks of bounded size, which need not match those of the input, or of another encoding of it.
 """
 
@@ -12,6 +14,7 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
+from postline.adapters.adjustments import is_marked, shown
 from postline.adapters.formats.encode_row import (
     ESCAPE_BYTES_MAX,
     STRIDE,
@@ -47,21 +50,25 @@ class JsonEncoder:
 
 class MsgpackEncoder:
     def __init__(self, columns: Sequence[Column]) -> None:
-        self._encoder = _encoder(write_map, tuple(columns), spells_doubles=False)
+        self._columns = tuple(columns)
+        self._encoder = _encoder(write_map, self._columns, spells_doubles=False)
         self._encoder.kernel.compile()
 
     def encode(self, rows: Rows, suffix: bytes = b"") -> pa.ChunkedArray:
-        return pa.chunked_array(list(self._encoder.chunks(rows, suffix)), pa.binary())
+        encoder = self._encoder
+        if is_marked(rows):
+            encoder = _encoder(write_map, shown(self._columns, rows), spells_doubles=False)
+        return pa.chunked_array(list(encoder.chunks(rows, suffix)), pa.binary())
 
 
 def json_rows(columns: Sequence[Column], rows: Rows, suffix: bytes = b"") -> pa.ChunkedArray:
     """A JSON object of these columns for each row, as binary."""
-    return pa.chunked_array(list(_encoder(write_object, tuple(columns)).chunks(rows, suffix)), pa.binary())
+    return pa.chunked_array(list(_encoder(write_object, shown(columns, rows)).chunks(rows, suffix)), pa.binary())
 
 
 def json_lines(columns: Sequence[Column], rows: Rows) -> Iterator[pa.Buffer]:
     """JSON Lines, in pieces that end with a line."""
-    return (chunk.buffers()[2] for chunk in _encoder(write_object, tuple(columns)).chunks(rows, b"\n"))
+    return (chunk.buffers()[2] for chunk in _encoder(write_object, shown(columns, rows)).chunks(rows, b"\n"))
 
 
 def keys(columns: Sequence[Column], rows: Rows, prefix: bytes = b"") -> pa.ChunkedArray:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from postline.adapters.adjustments import ADJUSTMENT
 from postline.views.functions.spelling import SPELLING_BYTES_MAX, spell
 from postline.views.plan.types import Column, Kind
 from postline.views.runtime.arrays import Array
@@ -143,7 +144,16 @@ RowWriter = Callable[[Line, Sequence[Field]], None]
 def write_object(line: Line, fields: Sequence[Field]) -> None:
     pending = b"{"  # Literal text is held back, so that neighbouring pieces are written as one.
     for index, field in enumerate(fields):
-        pending += (b"," if index else b"") + _json_name(field.column)
+        name = (b"," if index else b"") + _json_name(field.column)
+        if field.column == ADJUSTMENT:
+            line.literal(pending)
+            with when(~field.is_null):
+                line.literal(name + b'"')
+                field.write(line, JSON_ESCAPES)
+                line.literal(b'"')
+            pending = b""
+            continue
+        pending += name
         quote = b"" if field.column.type.kind in (Kind.BOOLEAN, Kind.INTEGER, Kind.DOUBLE) else b'"'
         if not field.column.nullable:
             line.literal(pending + quote)

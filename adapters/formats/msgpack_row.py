@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import msgspec
 
+from postline.adapters.adjustments import ADJUSTMENT
 from postline.adapters.formats.encode_row import JSON_ESCAPES, Field, Line
 from postline.views.plan.types import Kind
-from postline.views.staging import Int, block, when
+from postline.views.staging import Int, block, either, when
 
 _NIL, _FALSE, _FLOAT_64, _SHORT_TEXT = 0xC0, 0xC2, 0xCB, 0xA0
 _INTEGERS = {16: 0xD1, 32: 0xD2, 64: 0xD3}  # The first byte, by the bits that follow.
@@ -14,8 +15,27 @@ _TEXTS = {8: 0xD9, 16: 0xDA, 32: 0xDB}
 
 
 def write_map(line: Line, fields: Sequence[Field]) -> None:
-    size = len(fields)
-    line.literal(bytes([0x80 | size]) if size < 16 else b"\xdf" + size.to_bytes(4))
+    if not fields or fields[-1].column != ADJUSTMENT:
+        line.literal(_map_head(len(fields)))
+        _write_pairs(line, fields)
+    else:
+        *fields, mark = fields
+        with either(mark.is_null) as (ordinary, adjustment):
+            with ordinary:
+                line.literal(_map_head(len(fields)))
+            with adjustment:
+                line.literal(_map_head(len(fields) + 1))
+        _write_pairs(line, fields)
+        with when(~mark.is_null):
+            _write_pairs(line, [mark])
+    line.affix()
+
+
+def _map_head(size: int) -> bytes:
+    return bytes([0x80 | size]) if size < 16 else b"\xdf" + size.to_bytes(4)
+
+
+def _write_pairs(line: Line, fields: Sequence[Field]) -> None:
     for field in fields:
         line.literal(msgspec.msgpack.encode(field.column.name))
         with block() as value:
@@ -24,7 +44,6 @@ def write_map(line: Line, fields: Sequence[Field]) -> None:
                     _head(line, _NIL)
                     value.leave()
             _write_value(line, field)
-    line.affix()
 
 
 def _write_value(line: Line, field: Field) -> None:

@@ -103,7 +103,7 @@ async def _claim(cluster: Cluster, survey: _Survey, output: Output, writer: Writ
         )
     else:
         commit = marker.commit
-        if commit is None and output.element.is_window and output.key:
+        if commit is None and output.element.is_window:
             strays = await _live_keys(cluster, survey, partitions)
         if (commit is not None or offsets) and marker.partitions:
             used = min(used, max(marker.partitions, 1))

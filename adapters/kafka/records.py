@@ -1,10 +1,13 @@
 """From an output's rows to Kafka's records: keys, values and headers, framed in batches."""
 
 from base64 import b64decode
+from collections.abc import Mapping
 
 import pyarrow as pa
 
 from postline.adapters import formats
+from postline.adapters.adjustments import ADJUSTMENT, runs
+from postline.adapters.contract import FormerKeys
 from postline.adapters.formats import encode
 from postline.adapters.kafka.batches import Framed
 from postline.adapters.kafka.claims import Claim
@@ -34,6 +37,13 @@ class Packer:
             encode.prepare(output.element.visible_columns, output.key)
 
     def pack(self, claim: Claim, rows: pa.Table, tombstones: bool) -> list[Framed]:
+        batches = []
+        for run, are_adjustments in runs(rows):
+            headers = {**self._headers, ADJUSTMENT: ADJUSTMENT.name} if are_adjustments else self._headers
+            batches += self._pack(claim, run, headers, tombstones)
+        return batches
+
+    def _pack(self, claim: Claim, rows: pa.Table, named: Mapping[Column, str], tombstones: bool) -> list[Framed]:
         output, batches = self._output, []
         batch_bytes_max = min(claim.batch_bytes_max, _BATCH_BYTES_MAX)
         step_rows = _STEP_ROWS * (claim.partitions if output.is_keyed else 1)
@@ -47,7 +57,7 @@ class Packer:
                 step, chunks = _letters(step, claim.batch_bytes_max)
             else:
                 chunks = self._encoder.encode(step).chunks
-            headers = [(name, _texts(column, step)) for column, name in self._headers.items() if not tombstones]
+            headers = [(name, _texts(column, step)) for column, name in named.items() if not tombstones]
             done = 0
             for values in chunks:
                 own_keys = None if keys is None else keys.slice(done, len(values)).combine_chunks()
@@ -59,7 +69,17 @@ class Packer:
 
 def stray_tombstones(claim: Claim, rows: pa.Table) -> tuple[int, list[Framed]]:
     """For each of the claim's strays that is not among a window's rows: how many, and their batches."""
-    keys = pa.array(claim.strays.difference(encode.keys(claim.output.key, rows).to_pylist()), pa.binary())
+    present = encode.keys(claim.output.key, rows).to_pylist() if claim.output.key else []
+    return _tombstones(claim, pa.array(claim.strays.difference(present), pa.binary()))
+
+
+def former_tombstones(claim: Claim, former: FormerKeys) -> tuple[int, list[Framed]]:
+    if not former.columns:
+        return _tombstones(claim, pa.array([claim.output.element.name.encode()], pa.binary()))
+    return _tombstones(claim, encode.keys(former.columns, former.keys).combine_chunks())
+
+
+def _tombstones(claim: Claim, keys: pa.Array) -> tuple[int, list[Framed]]:
     bytes_max = min(claim.batch_bytes_max, _BATCH_BYTES_MAX)
     return len(keys), frame(keys, pa.nulls(len(keys), pa.binary()), claim.partitions, bytes_max) if len(keys) else []
 

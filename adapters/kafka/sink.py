@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
+from postline.adapters.adjustments import is_marked
 from postline.adapters.contract import Halted, Place, Unavailable, WindowChange, Writer
 from postline.adapters.kafka.access import Access
 from postline.adapters.kafka.batches import HEADER_BYTES, Framed
 from postline.adapters.kafka.claims import Claim, claim_topics, create_topics
 from postline.adapters.kafka.markers import frame_markers
 from postline.adapters.kafka.producer import Producer
-from postline.adapters.kafka.records import Packer, stray_tombstones
+from postline.adapters.kafka.records import Packer, former_tombstones, stray_tombstones
 from postline.adapters.kafka.settings import MARKER_TOPIC, Output
 from postline.adapters.kafka.wire import SURVEY_SECONDS, Cluster, Edge, patiently
 from postline.adapters.rejects import REJECTS
@@ -70,10 +71,10 @@ class KafkaSink:
         for change in changes:
             claim = self._claims[change.window]
             if change.refill and claim.strays:
-                count, batches = await asyncio.to_thread(stray_tombstones, claim, change.rows)
-                claim.marker.offsets += count
+                await self._remove(claim, *await asyncio.to_thread(stray_tombstones, claim, change.rows))
                 claim.strays.clear()
-                self._producer.add(claim.output.topic, batches)
+            for former in change.former:
+                await self._remove(claim, *await asyncio.to_thread(former_tombstones, claim, former))
             is_gone = not claim.output.key and not change.rows.num_rows  # A window with no key has lost its one row.
             await self._add(claim, _ONE_ROW if is_gone else change.deleted, tombstones=True)
             await self._add(claim, change.rows)
@@ -110,12 +111,17 @@ class KafkaSink:
                 claim.partitions = claim.marker.partitions or sizes[claim.output.topic]
         self._surveyed_at = time.monotonic()
 
+    async def _remove(self, claim: Claim, count: int, tombstones: list[Framed]) -> None:
+        claim.marker.offsets += count
+        self._producer.add(claim.output.topic, tombstones)
+        await self._producer.keep_up()
+
     async def _add(self, claim: Claim, rows: pa.Table, *, tombstones: bool = False) -> None:
         packer = self._packers[claim.output.topic]
         for start in range(0, rows.num_rows, _JOB_ROWS):
             job = rows.slice(start, _JOB_ROWS)
             is_small = job.num_rows <= _INLINE_ROWS_MAX and job.get_total_buffer_size() <= _INLINE_BYTES_MAX
-            if is_small and not claim.output.writing.registry:
+            if is_small and not claim.output.writing.registry and not is_marked(job):  # Those may need compiling.
                 batches = packer.pack(claim, job, tombstones)
             else:
                 batches = await asyncio.to_thread(packer.pack, claim, job, tombstones)

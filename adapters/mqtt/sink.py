@@ -49,7 +49,7 @@ class MqttSink(SimpleSink):
         if parcel.row_keys is None:
             topics = [self._topic] * (1 if self._is_batched else len(parcel))
         else:
-            topics = [f"{self._topic}/{levels_of(key)}" if self.element.key else self._topic for key in parcel.row_keys]
+            topics = [f"{self._topic}/{levels_of(key)}" if parcel.has_key else self._topic for key in parcel.row_keys]
         payloads = [b""] * len(parcel) if parcel.deletes else [parcel.lines] if self._is_batched else parcel.records
         await self._session.publish(zip(topics, payloads, strict=True), retain=self.element.is_window)
 
@@ -66,7 +66,7 @@ class MqttSink(SimpleSink):
         try:
             await session.open()
             if (granted := await session.subscribe(rows, 0, Retained.ALWAYS)) is not None and granted.is_failure:
-                raise Unavailable(f"{self.title} refused the subscription to {rows}, which a restore needs: {granted}.")
+                raise Unavailable(f"{self.title} refused the subscription to {rows}, to clear old rows: {granted}.")
             while True:
                 await session.catch_up()
                 if not (messages := session.take(len(session.inbox))):

@@ -90,7 +90,8 @@ class WindowKeys:
         self._notifies = notifies
         self._columns, self._key = window.visible_columns, window.key_columns
         name = window.name.replace("%", "%25").replace(":", "%3A")
-        self._stem = f"{prefix}:{name}{':' if self._key else ''}".encode()
+        self._name = f"{prefix}:{name}".encode()
+        self._stem = self._name + b":" * bool(self._key)
 
     @property
     def pattern(self) -> bytes:
@@ -103,6 +104,12 @@ class WindowKeys:
             kernel.compile()
 
     def commands(self, change: WindowChange) -> Iterator[Command]:
+        for former in change.former:
+            if not former.columns:
+                yield from self.deletions(pa.chunked_array([[self._name]]))
+                continue
+            for deleted in slices(former.keys):
+                yield from self.deletions(encode.keys(former.columns, deleted, self._name + b":"))
         if self._key:
             for deleted in slices(change.deleted):
                 yield from self.deletions(encode.keys(self._key, deleted, self._stem))

@@ -15,6 +15,7 @@ EntryId = tuple[int, int]  # Milliseconds, and a sequence number.
 NO_ID: EntryId = (0, 0)
 
 _MALFORMED = -1
+_LENGTH_DIGITS_MAX, _ID_DIGITS_MAX = 18, 20  # A length must not wrap round. An id's parts are unsigned.
 _ENTRY_BYTES_MIN = len(b"*2\r\n$3\r\n0-1\r\n*0\r\n")
 
 
@@ -66,14 +67,16 @@ class _Reply:
         with when(~self.data.holds(self.at.value, length), likely=False):
             give(_MALFORMED)
 
-    def number(self, *, skipping: int) -> Int:
+    def number(self, digits_max: int, *, skipping: int) -> Int:
         """Digits, and so many bytes after them."""
-        number = Var(Int.of(0))
+        number, start = Var(Int.of(0)), self.at.value
         with loop() as digits:
             self.need(1)
             digit = self.data.byte(self.at.value) - ord("0")
             digits.leave(~digit.below(10))
             number.value, self.at.value = number.value * 10 + digit, self.at.value + 1
+        with when(~(self.at.value - start).between(1, digits_max), likely=False):
+            give(_MALFORMED)
         self.at.value += skipping
         return number.value
 
@@ -82,7 +85,7 @@ class _Reply:
         with when(self.data.byte(self.at.value) != ord(kind), likely=False):
             give(_MALFORMED)
         self.at.value += 1
-        return self.number(skipping=2)
+        return self.number(_LENGTH_DIGITS_MAX, skipping=2)
 
     def string(self) -> tuple[Int, Int]:
         length, start = self.header("$"), self.at.value
@@ -99,8 +102,8 @@ def _take_apart(arguments: Arguments) -> Int:
         first = reply.at.value
         reply.header("*")
         reply.header("$")
-        milliseconds.set(n, reply.number(skipping=1))
-        sequences.set(n, reply.number(skipping=2))
+        milliseconds.set(n, reply.number(_ID_DIGITS_MAX, skipping=1))
+        sequences.set(n, reply.number(_ID_DIGITS_MAX, skipping=2))
         start, end = Var(line.at.value), Var(Int.of(-1))
         pairs = reply.header("*") >> 1
         with either(field.length == 0) as (all_fields, one_field):

@@ -10,6 +10,7 @@ from functools import cache, cached_property, partial
 import pyarrow as pa
 
 from postline.adapters import formats
+from postline.adapters.adjustments import ADJUSTMENT, is_marked
 from postline.adapters.formats.encode_row import comes_as_text
 from postline.adapters.redis.commands import FRAME_BYTES_MAX, Command, Wire, command, framed, slices
 from postline.adapters.redis.settings import Output
@@ -30,8 +31,8 @@ class OutputStream:
         self._element, self._settings = element, settings
         self._columns = (Column(settings.field, TEXT),) if settings.field else tuple(element.visible_columns)
         self._start = framed(b"XADD") + framed(self.key)
-        names = sum(len(framed(column.name.encode())) for column in self._columns)
-        self._entry_bytes = len(self._start + _NO_FIELDS) + names + _VALUE_BYTES * (len(self._columns) + 2)
+        names = sum(len(framed(column.name.encode())) for column in (*self._columns, ADJUSTMENT))
+        self._entry_bytes = len(self._start + _NO_FIELDS) + names + _VALUE_BYTES * (len(self._columns) + 3)
 
     @cached_property
     def _encoder(self) -> formats.Encoder:
@@ -44,15 +45,19 @@ class OutputStream:
 
     def commands(self, records: pa.Table, before: int) -> Iterator[Command]:
         """`before` is how many records the output has had."""
+        marks = (ADJUSTMENT,) if is_marked(records) else ()
+        kernel = _kernel(self._columns + marks)
         for rows in slices(records):
             if self._settings.field:
                 fields = pa.table([self._encoder.encode(rows)], [self._settings.field])
             else:
                 fields = rows.select([column.name for column in self._columns]).combine_chunks()
+            if marks:
+                fields = fields.append_column(ADJUSTMENT.name, rows[ADJUSTMENT.name].combine_chunks())
             for batch in fields.to_batches():
                 arrays = [each.cast(pa.string()) if each.type == pa.float64() else each for each in batch.columns]
                 out = pa.allocate_buffer(batch.nbytes + (batch.num_rows + 1) * self._entry_bytes)
-                length = _kernel(self._columns)(pack_arrays(arrays), batch.num_rows, before + 1, self._start, out)
+                length = kernel(pack_arrays(arrays), batch.num_rows, before + 1, self._start, out)
                 before += batch.num_rows
                 yield (memoryview(out).cast("B")[:length],)
         if self._settings.maxlen:

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from postline.adapters.adjustments import is_marked
 from postline.adapters.contract import Halted, Place, Unavailable, WindowChange, Writer
 from postline.adapters.redis.commands import Command, WindowKeys, command
 from postline.adapters.redis.connection import EXEC, MULTI, Connection, survey
@@ -103,7 +104,7 @@ class RedisSink:
     async def send(self, stream: str, records: pa.Table) -> None:
         output, before = self._streams[stream], self._entries_sent.get(stream, 0)
         commands = output.commands(records, before)
-        is_quick = records.num_rows <= _ROWS_ON_THE_LOOP_MAX and not output.may_block
+        is_quick = records.num_rows <= _ROWS_ON_THE_LOOP_MAX and not output.may_block and not is_marked(records)
         self._unpublished += list(commands) if is_quick else await asyncio.to_thread(list, commands)
         self._entries_sent[stream] = before + records.num_rows
 
@@ -112,6 +113,7 @@ class RedisSink:
         reached = midway | {name: Place(commit) for name, commit in places.items()}
         multis = _multis(each for change in changes for each in self._windows[change.window].commands(change))
         small = sum(change.rows.num_rows + change.deleted.num_rows for change in changes) <= _ROWS_ON_THE_LOOP_MAX
+        small = small and not any(change.former for change in changes)
         while True:
             commands, last = next(multis) if small else await asyncio.to_thread(next, multis)
             if last:

@@ -1,11 +1,11 @@
 """What a simple sink is handed: a run of one output's records, already encoded.
 
-A stream's records end with `_sequence`, which counts them from 1 and is the same whenever one is sent again. A window's
+A stream's records have `_sequence`, which counts them from 1 and is the same whenever one is sent again. A window's
 records are those that an input window takes: a row, or a key with `_op` "delete".
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -27,6 +27,7 @@ class Parcel:
     is_json: bool
     row_keys: list[bytes] | None = None  # A window's: for each record, its row's key as `encode.keys` spells it.
     deletes: bool = False  # Whether they are all deletions. Otherwise none is.
+    has_key: bool = True  # False for the one row of a window that has, or had, no key.
 
     def __len__(self) -> int:
         return len(self.encoded)
@@ -58,10 +59,11 @@ class Run:
     encoded: pa.ChunkedArray
     row_keys: list[bytes] | None = None
     deletes: bool = False
+    has_key: bool = True
 
     def only(self, rows: list[int]) -> "Run":
         keys = None if self.row_keys is None else [self.row_keys[row] for row in rows]
-        return Run(self.encoded.take(pa.array(rows, pa.int64())), keys, self.deletes)
+        return replace(self, encoded=self.encoded.take(pa.array(rows, pa.int64())), row_keys=keys)
 
     def cut(self, records_max: int) -> Iterator[tuple[pa.Array, list[bytes] | None]]:
         done = 0
@@ -95,22 +97,28 @@ class Packer:
         return Run(self._encoder.encode(numbered, self._suffix))
 
     def change(self, change: WindowChange) -> list[Run]:
-        """The deletions of keys that have not come back, and then the rows."""
-        runs, rows, deleted = [], change.rows, change.deleted
-        row_keys = self._keys(rows) if self._with_keys or deleted.num_rows else None
+        """The deletions of former keys and of those that have not come back, and then the rows."""
+        key, rows, deleted = self._element.key_columns, change.rows, change.deleted
+        runs = [_deletions(former.columns, former.keys, ()) for former in change.former]
+        row_keys = _keys(key, rows) if self._with_keys or deleted.num_rows else None
         if not self._element.key and change.refill and not rows.num_rows:
-            runs.append(Run(pa.chunked_array([[b'{"_op":"delete"}\n']], pa.binary()), [b""], deletes=True))
+            runs.append(_deletions((), deleted, ()))
         elif deleted.num_rows:
-            marked = deleted.append_column(_OP.arrow, pa.repeat("delete", deleted.num_rows))
-            keys, present = self._keys(deleted), set(row_keys or ())
-            gone = {key: row for row, key in enumerate(keys) if key not in present}
-            deletions = encode.json_rows((*self._element.key_columns, _OP), marked, b"\n")
-            runs.append(Run(deletions, keys, deletes=True).only(list(gone.values())))
+            runs.append(_deletions(key, deleted, row_keys or ()))
         if rows.num_rows:
-            runs.append(Run(self._encoder.encode(rows, self._suffix), row_keys))
+            runs.append(Run(self._encoder.encode(rows, self._suffix), row_keys, has_key=bool(key)))
         return runs
 
-    def _keys(self, rows: pa.Table) -> list[bytes]:
-        columns = self._element.key_columns
-        keys: list[bytes] = encode.keys(columns, rows).to_pylist() if columns else [b""] * rows.num_rows
-        return keys
+
+def _deletions(key: Sequence[Column], deleted: pa.Table, present: Sequence[bytes]) -> Run:
+    if not key:
+        return Run(pa.chunked_array([[b'{"_op":"delete"}\n']], pa.binary()), [b""], deletes=True, has_key=False)
+    marked = deleted.append_column(_OP.arrow, pa.repeat("delete", deleted.num_rows))
+    keys, spared = _keys(key, deleted), set(present)
+    gone = {each: row for row, each in enumerate(keys) if each not in spared}
+    return Run(encode.json_rows((*key, _OP), marked, b"\n"), keys, deletes=True).only(list(gone.values()))
+
+
+def _keys(key: Sequence[Column], rows: pa.Table) -> list[bytes]:
+    keys: list[bytes] = encode.keys(key, rows).to_pylist() if key else [b""] * rows.num_rows
+    return keys

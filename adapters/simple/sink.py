@@ -151,6 +151,7 @@ class Courier:
     async def publish(self, places: Mapping[str, int], changes: Sequence[WindowChange]) -> None:
         for change in changes:
             name, rows = change.window, change.rows.num_rows + change.deleted.num_rows
+            rows += sum(former.keys.num_rows for former in change.former)
             for run in await self._packed(name, rows, partial(self._packers[name].change, change)):
                 await self._deliver(name, await self._news(name, run) if self._sinks[name].tells_only_news else run)
         for name, commit in places.items():
@@ -181,7 +182,8 @@ class Courier:
         sink, mark = self._sinks[output], self._places.marks[output]
         for encoded, keys in run.cut(sink.records_max):
             origin = f"{self._log_id}/{self._name}/{output}/{mark.delivered}/"
-            await self._hand_over(output, Parcel(encoded, origin, self._packers[output].is_json, keys, run.deletes))
+            parcel = Parcel(encoded, origin, self._packers[output].is_json, keys, run.deletes, run.has_key)
+            await self._hand_over(output, parcel)
 
     async def _hand_over(self, output: str, parcel: Parcel) -> None:
         self._note()

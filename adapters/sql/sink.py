@@ -8,10 +8,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import msgspec
 import pyarrow as pa
 
 from postline.adapters.contract import Halted, Place, Stamp, Unavailable, WindowChange, Writer
 from postline.adapters.sql.database import Session, TableDatabase, quoted_table
+from postline.adapters.sql.layout import Layout
 from postline.adapters.sql.target import Target
 from postline.views.plan.program import Element
 
@@ -23,6 +25,7 @@ class _Stored(NamedTuple):
     log_id: str
     epoch: int
     commit: int
+    layout: str
 
 
 class SqlSink:
@@ -50,10 +53,13 @@ class SqlSink:
             if not database.describe(self._places_table):
                 database.execute(
                     f"CREATE TABLE {self._places} (table_name TEXT PRIMARY KEY, output TEXT NOT NULL, "
-                    "log_id TEXT NOT NULL, epoch BIGINT NOT NULL, commit_number BIGINT NOT NULL)"
+                    "log_id TEXT NOT NULL, epoch BIGINT NOT NULL, commit_number BIGINT NOT NULL, layout TEXT NOT NULL)"
                 )
-            targets = {element.name: Target(database, element, table) for element, table in self._tables}
-            found = {name: row for name, target in targets.items() if (row := self._lock(database, target))}
+            found = {element.name: row for element, table in self._tables if (row := self._lock(database, table))}
+            targets = {
+                element.name: Target(database, element, table, self._layout(element, found.get(element.name)))
+                for element, table in self._tables
+            }
             stamps = {
                 name: Stamp(row.epoch, row.commit)
                 for name, row in found.items()
@@ -64,10 +70,17 @@ class SqlSink:
             places = {name: self._claim(database, target, found.get(name)) for name, target in targets.items()}
         return targets, {name: place for name, place in places.items() if place.commit != _UNWRITTEN}
 
-    def _lock(self, database: TableDatabase, target: Target) -> _Stored | None:
+    def _layout(self, element: Element, row: _Stored | None) -> Layout | None:
+        """None unless the table is this writer's to alter."""
+        writer = self._writer
+        if row and (row.log_id, row.output.lower()) == (writer.log_id, element.name.lower()):
+            return msgspec.json.decode(row.layout, type=Layout) if row.epoch <= writer.epoch else None
+        return None
+
+    def _lock(self, database: TableDatabase, table: str) -> _Stored | None:
         # Writing the row waits for any transaction that has moved it, such as the last of a writer that was killed.
         locking = f"UPDATE {self._places} SET epoch = epoch WHERE table_name = {database.mark}1"
-        rows = database.execute(f"{locking} RETURNING output, log_id, epoch, commit_number", target.name).fetchall()
+        rows = database.execute(f"{locking} RETURNING output, log_id, epoch, commit_number, layout", table).fetchall()
         return _Stored(*rows[0]) if rows else None
 
     def _claim(self, database: TableDatabase, target: Target, row: _Stored | None) -> Place:
@@ -82,13 +95,14 @@ class SqlSink:
                 "and writing to it could lose or repeat some. Empty it, or name another table."
             )
         values = target.name, target.element.name, writer.log_id, writer.epoch, commit
-        output, log_id, epoch, number = (f"{mark}{each}" for each in range(2, 6))
+        output, log_id, epoch, number, layout = (f"{mark}{each}" for each in range(2, 7))
         database.execute(
             f"UPDATE {self._places} SET output = {output}, log_id = {log_id}, epoch = {epoch}, "
-            f"commit_number = {number} WHERE table_name = {mark}1"
+            f"commit_number = {number}, layout = {layout} WHERE table_name = {mark}1"
             if row
-            else f"INSERT INTO {self._places} VALUES ({mark}1, {output}, {log_id}, {epoch}, {number})",
+            else f"INSERT INTO {self._places} VALUES ({mark}1, {output}, {log_id}, {epoch}, {number}, {layout})",
             *values,
+            msgspec.json.encode(target.layout).decode(),
         )
         return Place(commit, partial=is_empty and target.element.is_window)  # Someone may have emptied it.
 
@@ -121,7 +135,7 @@ class SqlSink:
                 if not all(database.execute(statement, *row).rowcount for row in rows):
                     raise self._displaced()
                 for stream, tables in sent.items():
-                    targets[stream].append(pa.concat_tables(tables))
+                    targets[stream].append(pa.concat_tables(tables, promote_options="default"))  # Some are marked.
                 for change in changes:
                     targets[change.window].apply(change)
 

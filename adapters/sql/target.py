@@ -1,4 +1,4 @@
-"""One output's table: how it is created or checked, and how records and changed rows are written to it."""
+"""One output's table: how it is checked, and how records and changed rows are written to it."""
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
@@ -6,8 +6,10 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from postline.adapters.adjustments import ADJUSTMENT, is_marked
 from postline.adapters.contract import Unavailable, WindowChange
-from postline.adapters.sql.database import StoredColumn, Table, TableDatabase, listed, quoted, quoted_table
+from postline.adapters.sql.database import StoredColumn, Table, TableDatabase, quoted, quoted_table
+from postline.adapters.sql.layout import Layout, add_columns, lay_out
 from postline.adapters.sql.values import slices
 from postline.views.plan.program import Element
 from postline.views.plan.types import TEXT
@@ -18,7 +20,8 @@ _STATEMENT_ROWS_MAX = 1 << 16
 class Target:
     """Made anew for each connection, inside a transaction. Every method blocks."""
 
-    def __init__(self, database: TableDatabase, element: Element, name: str) -> None:
+    def __init__(self, database: TableDatabase, element: Element, name: str, earlier: Layout | None) -> None:
+        """`earlier` is the layout that this writer last stored for the table."""
         self.element, self.name = element, name
         self._database, self._quoted = database, quoted_table(name)
         key = element.key if element.is_window else ()
@@ -26,21 +29,8 @@ class Target:
         self._indexes = [index for index, column in enumerate(element.columns) if not column.hidden or index in key]
         self._columns = [element.columns[index] for index in self._indexes]
         self._key = [self._indexes.index(index) for index in key]
-        stored = database.describe(name)
-        self.is_new = not stored
-        if self.is_new:
-            self._create()
-        self._table = self._check(stored or database.describe(name))
-
-    def _create(self) -> None:
-        parts = [
-            f"{quoted(each.name.lower())} {self._database.type_for(each.type)}{'' if each.nullable else ' NOT NULL'}"
-            for each in self._columns
-        ]
-        if key := [self._columns[index] for index in self._key]:
-            kind = "UNIQUE" if any(column.nullable for column in key) else "PRIMARY KEY"
-            parts.append(f"{kind} ({listed([column.name.lower() for column in key])})")
-        self._database.execute(f"CREATE TABLE {self._quoted} ({', '.join(parts)})")
+        self.is_new, self.layout = lay_out(database, name, self._columns, self._key, element.is_window, earlier)
+        self._table = self._check(database.describe(name))
 
     def _check(self, stored: Sequence[StoredColumn]) -> Table:
         """Every fault is told at once. They may pass, since the table can be altered while the daemon runs."""
@@ -63,7 +53,8 @@ class Target:
                 faults.append(f"it has no primary key or unique index on just ({', '.join(key)})")
         if faults:
             raise Unavailable(
-                f"The table {self.name} in {self._database.name} cannot hold {self.element.name}: {'; '.join(faults)}."
+                f"The table {self.name} in {self._database.name} cannot hold {self.element.name}: {'; '.join(faults)}. "
+                "Alter it, or name another table."
             )
         return Table(self._quoted, matched, [column.type for column in self._columns], self._key)
 
@@ -71,8 +62,19 @@ class Target:
         return not self._database.execute(f"SELECT 1 FROM {self._quoted} LIMIT 1").fetchall()
 
     def append(self, rows: pa.Table) -> None:
+        if is_marked(rows) and rows[ADJUSTMENT.name].null_count < rows.num_rows:
+            self._append_marked(rows)
+            return
         for columns in self._storable(rows.select(self._indexes), range(len(self._columns))):
             self._database.insert(self._table, columns)
+
+    def _append_marked(self, rows: pa.Table) -> None:
+        add_columns(self._database, self.name, [ADJUSTMENT])
+        mark = StoredColumn(ADJUSTMENT.name, self._database.type_for(TEXT), needs_value=False)
+        table = Table(self._quoted, [*self._table.columns, mark], [*self._table.kinds, TEXT], ())
+        chosen = rows.select([*self._indexes, rows.schema.get_field_index(ADJUSTMENT.name)])
+        for columns in self._storable(chosen, range(len(table.columns))):
+            self._database.insert(table, columns)
 
     def apply(self, change: WindowChange) -> None:
         if change.refill or not self._key:

@@ -40,14 +40,14 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _show(progress: Mapping[str, Any]) -> None:
-    if progress["last_commit"]:
-        line = (
-            f"Replayed {progress['events']:,} events, to commit {progress['commit']:,} of {progress['last_commit']:,}"
-        )
-        print(
-            *(("\r" + line, "") if sys.stderr.isatty() else (line, "\n")), sep="", end="", file=sys.stderr, flush=True
-        )
+def progress_of(replay: Mapping[str, Any]) -> str:
+    return f"Replayed {replay['events']:,} events, to commit {replay['commit']:,} of {replay['last_commit']:,}"
+
+
+def _show(replay: Mapping[str, Any]) -> None:
+    if replay["last_commit"]:
+        line = progress_of(replay)
+        print(f"\r{line}" if sys.stderr.isatty() else f"{line}\n", end="", file=sys.stderr, flush=True)
 
 
 def _described(report: Mapping[str, Any]) -> Iterator[str]:

@@ -34,5 +34,6 @@ def _text(change: Change) -> str:
     for key in change.deleted:
         lines.append(" ".join(["deleted", *(f"{printable(name)}={printable(value)}" for name, value in key.items())]))
     if change.rows:
-        lines.append(table(change.rows))
+        blanks = {name: "" for row in change.rows for name in row}  # Only adjustments have a mark.
+        lines.append(table([blanks | row for row in change.rows]))
     return "\n".join(lines) + "\n"

@@ -25,6 +25,7 @@ def row_type(columns: Mapping[str, str]) -> Any:
 def _row_type(columns: tuple[tuple[str, str], ...]) -> Any:
     kinds = {name: _TYPES.get(sql.partition("(")[0]) for name, sql in columns}
     fields = {name: Any if kind is None else kind | None for name, kind in kinds.items()}
+    fields.setdefault("_adjustment", Any)  # The mark that some of a stream's records have.
     return cast(Callable[..., Any], TypedDict)("Row", fields, total=False)  # A deleted row has only its key.
 
 

@@ -1,16 +1,16 @@
 """How a revision's windows differ from the live ones. Changed rows are marked for the sinks, and gone keys gathered."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
+from postline.daemon.history.shapes import schema_of
 from postline.views.conforming import respelled
 from postline.views.engine import Engine
 from postline.views.plan.program import Element
-from postline.views.plan.types import Column, Kind
+from postline.views.plan.types import Kind
 from postline.views.runtime.comparison import CHANGED, GONE
 
 _NUMBERS = (Kind.INTEGER, Kind.DECIMAL, Kind.DOUBLE)
@@ -51,11 +51,11 @@ class Differences:
     ) -> pa.Array:
         """`rows` are some that the live window has, or keys that it has lost."""
         after, keys = engine.program[name], rows.select([column.name for column in before.key_columns])
-        alike = respelled(rows, _schema(after.columns))
-        if (alike := respelled(keys, _schema(after.key_columns)) if alike is None else alike) is not None:
+        alike = respelled(rows, schema_of(after.columns))
+        if (alike := respelled(keys, schema_of(after.key_columns)) if alike is None else alike) is not None:
             fates = engine.compare(name, alike, is_whole=is_whole)
         else:
-            engine.compare(name, _schema(after.columns).empty_table(), is_whole=True)
+            engine.compare(name, schema_of(after.columns).empty_table(), is_whole=True)
             fates = pa.repeat(pa.scalar(GONE, pa.uint8()), len(rows))
         if before.key:
             self._gone[name].append(keys.filter(pc.equal(fates, pa.scalar(GONE, pa.uint8()))))
@@ -63,16 +63,12 @@ class Differences:
 
     def note_gone(self, name: str, before: Element, keys: pa.Table) -> None:
         """Keys that the revision's window has lost since it was compared. The live one may have had them."""
-        schema = _schema(before.key_columns)
+        schema = schema_of(before.key_columns)
         if (alike := respelled(keys, schema)) is not None:
             self._gone[name].append(alike)
         elif keys.num_rows > 1 and respelled(keys[:0], schema) is not None:  # Some have more digits than it could hold.
             self.note_gone(name, before, keys[: len(keys) // 2])
             self.note_gone(name, before, keys[len(keys) // 2 :])
-
-
-def _schema(columns: Sequence[Column]) -> pa.Schema:
-    return pa.schema([(column.name, column.type.arrow) for column in columns])
 
 
 def _totals(window: Element, rows: pa.Table) -> dict[str, str | None]:

@@ -47,6 +47,10 @@ class Activity(Struct):
     last_commit: int = 0
     events: int = 0
 
+    @property
+    def commits_left(self) -> int:
+        return self.last_commit - self.commit
+
 
 class Report(Struct):
     commit: int | None  # Where it took effect, unless it was a dry run.

@@ -42,6 +42,8 @@ async def subscribe(service: Service, request: web.Request, element: Element, wa
     subscriptions, log_mark = service.subscriptions, _log_mark(service.writer)
     if service.is_stopping:
         raise Refusal(503, "It is stopping.")
+    if subscriptions.is_finishing or service.program.find(element.name) is not element:
+        raise Refusal(503, "The program is changing.", {"Retry-After": "1"})
     if subscriptions.count >= hub.SUBSCRIBERS_MAX:
         raise Refusal(429, f"There are {hub.SUBSCRIBERS_MAX} subscribers already, which is the limit.")
     cursor, problem = _cursor(request, log_mark, service.loop.durable, service.loop.log.first_commit)

@@ -10,11 +10,13 @@ from pathlib import Path
 import pyarrow as pa
 
 from postline.daemon.commits import Progress
+from postline.daemon.storage.disk_memory import IN_MEMORY_BYTES_MAX, DiskMemory
 from postline.daemon.storage.files import Damaged, creating, numbered, numbered_path
 from postline.daemon.storage.frames import FrameReader, FrameWriter, write_heading
 
 _SUFFIX = ".snapshot"
 _FRAME_ROWS_MAX = 1 << 16
+_COLD = "register/"  # These tables lie on disk in the books, so they may be larger than memory.
 _logger = logging.getLogger(__name__)
 
 
@@ -80,6 +82,7 @@ class Snapshots:
 
     def read(self, path: Path) -> Snapshot:
         batches: dict[str, list[pa.RecordBatch]] = defaultdict(list)
+        disk, cold_bytes = DiskMemory(self._folder), 0
         with FrameReader(path, self._log_id) as reader:
             for frame in reader:
                 if frame.is_last:
@@ -88,6 +91,10 @@ class Snapshots:
                         frame.commit, frame.notes["progress"], frame.notes["spills"], tables, frame.notes["next_event"]
                     )
                 for name, more in reader.batches(frame, lambda _: True).items():
+                    if name.startswith(_COLD):
+                        cold_bytes += sum(batch.nbytes for batch in more)
+                        if cold_bytes > IN_MEMORY_BYTES_MAX:
+                            more = disk.kept(pa.Table.from_batches(more)).to_batches() or more
                     batches[name] += more
         raise Damaged(path, "it ends early")
 

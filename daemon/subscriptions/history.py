@@ -74,7 +74,7 @@ class History:
         commit, rows = await self._loop.read(self._changed_rows)
         if previous:
             await previous  # Readers run in order, but may be released out of it.
-        if commit > self.commit:
+        if rows is not None and commit > self.commit:
             self.commit, self._end = commit, self._end + size_of(rows) + COMMIT_BYTES_MIN
             self._steps.append(Step(commit, rows, self._end))
             self._trim()
@@ -82,9 +82,9 @@ class History:
         if self._capturing is asyncio.current_task():
             self._capturing = None
 
-    def _changed_rows(self, books: Books) -> pa.Table:
+    def _changed_rows(self, books: Books) -> pa.Table | None:
         if self.is_closed:  # The marks are now those of another program's subscribers.
-            raise ConnectionResetError("The program has changed.")
+            return None
         name = self._window.name
         return books.engine.changed_rows(SUBSCRIBERS, name) if self._window.key else books.engine.rows(name)
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
@@ -13,9 +14,10 @@ from postline.daemon.commit_loop import CommitLoop, Durable
 from postline.daemon.commits import Outbound, size_of
 from postline.daemon.copying import nothing, read_window
 from postline.daemon.errors import UserError
+from postline.daemon.history.shapes import Records, Shapes
 from postline.daemon.subscriptions.history import History, Step
 from postline.daemon.subscriptions.logged import Logged
-from postline.daemon.surroundings import Signal
+from postline.daemon.surroundings import Signal, run_on
 from postline.views.plan.program import Element
 
 SUBSCRIBERS_MAX = 100
@@ -47,7 +49,7 @@ class Subscriptions:
         self._histories: dict[str, History] = {}  # Of the windows that ever had any.
         self._copying = asyncio.Lock()
         self._snapshots_bytes = 0
-        self._is_finishing = self._is_closed = False
+        self.is_finishing = self._is_closed = False
 
     @property
     def count(self) -> int:
@@ -67,7 +69,7 @@ class Subscriptions:
 
     async def finish(self) -> None:
         """Call after the last commit. Those who get that far can resume from it after a restart."""
-        self._is_finishing = True
+        self.is_finishing = True
         self._changed.notify()
         await self._changed.within(_FINISH_SECONDS_MAX, lambda: not self._logged)
 
@@ -78,15 +80,14 @@ class Subscriptions:
             history.rewatch(since)
 
     def close(self) -> None:
-        self._is_closed = True
+        """Later commits may be another program's, and are not offered here. Subscribers must come again for those."""
+        self.is_finishing = self._is_closed = True
         for history in self._histories.values():
             history.is_closed = True
 
     @contextmanager
     def seat(self, element: Element) -> Iterator[None]:
         """Surrounds a subscriber's use of `records` or `rows`."""
-        if self._is_closed:
-            raise ConnectionResetError("The program is changing.")
         name = element.name
         if name not in self._logged:
             self._logged[name] = Logged(name, self._loop, self.executor)
@@ -105,23 +106,30 @@ class Subscriptions:
 
     async def records(self, stream: Element, cursor: int) -> AsyncGenerator[list[Change], None]:
         """A stream's changes, a few at a time, and none now and then while idle. It ends as the service stops."""
+        joined = Records(self._loop.books.timeline, stream).joined
         yield [Change(cursor, rows=())]
         while not self._is_over(cursor):
             if not await self._wait(cursor):
                 yield []
+                continue
             async for reached, commits in self._logged[stream.name].between(cursor, self._loop.durable):
                 cursor = reached
-                yield [*(Change(each.commit, rows=_tables(each)) for each in commits), Change(cursor, rows=())]
+                yield [
+                    *(Change(each.commit, rows=[joined(_tables(each))]) for each in commits),
+                    Change(cursor, rows=()),
+                ]
 
     async def rows(
         self, window: Element, cursor: int | None, keys: pa.RecordBatch | None, reason: str | None
     ) -> AsyncGenerator[list[Change], None]:
         """As `records`, for a window. With no cursor it starts with a snapshot, of any `keys` alone."""
         history, copy_seconds = self._histories[window.name], 0.0
+        if cursor is not None and cursor >= history.since and (changed_at := await self._reshaped(window, cursor)):
+            cursor, reason = None, f"The program changed {window.name} at commit {changed_at}."
         if cursor is not None and cursor >= history.since:
             await history.catch_up()  # Or the marks of commits that it already has would come with the next one.
             yield [Change(cursor, rows=())]
-        while cursor is None or not self._is_over(cursor):
+        while not self._is_over(cursor):
             if cursor is None or cursor < history.since:
                 reason = reason if cursor is None else f"The changes since commit {cursor} are no longer known."
                 await asyncio.sleep(_REST_PER_COPY * copy_seconds)
@@ -142,6 +150,12 @@ class Subscriptions:
             else:
                 yield []
 
+    async def _reshaped(self, window: Element, cursor: int) -> int:
+        timeline = self._loop.books.timeline
+        if not timeline.applies:
+            return 0
+        return (await run_on(self.executor, partial(Shapes, timeline, window, cursor))).changed_at
+
     async def _with_deletions(self, window: Element, cursor: int, steps: list[Step]) -> AsyncIterator[list[Change]]:
         async for reached, commits in self._logged[window.name].between(cursor, steps[-1].commit):
             changes = [Change(each.commit, deleted=_tables(each)) for each in commits]
@@ -157,7 +171,9 @@ class Subscriptions:
             await self._changed.until(lambda: self._snapshots_bytes < SNAPSHOTS_BYTES_MAX)
             await self._histories[window.name].capture()
             self._histories[window.name].skip()
+            self._check_open()
             commit, rows, _ = await read_window(self._loop, window.name, keys, nothing)
+            self._check_open()
             tables, size = [rows], size_of(rows)
             del rows
             self._snapshots_bytes += size
@@ -168,13 +184,17 @@ class Subscriptions:
             self._snapshots_bytes -= size
             self._changed.notify()
 
-    def _is_over(self, cursor: int) -> bool:
-        return self._is_finishing and cursor >= self._loop.durable
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise ConnectionResetError("The program has changed.")
+
+    def _is_over(self, cursor: int | None) -> bool:
+        return self._is_closed or (self.is_finishing and cursor is not None and cursor >= self._loop.durable)
 
     async def _wait(self, cursor: int) -> bool:
         """Wait a while for a commit past the cursor, and say whether there is one."""
-        await self._changed.within(_IDLE_SECONDS, lambda: cursor < self._loop.durable or self._is_finishing)
-        return cursor < self._loop.durable
+        await self._changed.within(_IDLE_SECONDS, lambda: cursor < self._loop.durable or self.is_finishing)
+        return cursor < self._loop.durable and not self._is_closed
 
 
 def _tables(outbound: Outbound) -> list[pa.Table]:

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 
 from postline.adapters.contract import Halted, Place, Unavailable, WindowChange, Writer
 from postline.adapters.redis import build, sentinel, source
+from postline.adapters.redis.entries_in import take_apart
 from postline.views.sql import compile_program
 from tests.servers.redis import RedisServer, SentinelServer
 
@@ -281,3 +282,10 @@ def test_a_master_that_still_answers_is_left_once_the_sentinels_name_another(rig
             rig.run(
                 rig.adapter(url="redis://books", sentinels=[watcher.url], outputs={"sales": {}}).sink.connect(WRITER)
             )
+
+
+@pytest.mark.parametrize(
+    "reply", [b"*%d\r\n" % (2**64 - 2), b"*%d\r\n" % 2**64, b"*99\r\n" + b"*\r\n$\r\n-\r\n*\r\n" * 99]
+)
+def test_a_reply_whose_numbers_are_too_long_or_absent_is_malformed(reply):
+    assert take_apart(reply, b"") is None
