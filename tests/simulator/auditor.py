@@ -4,6 +4,7 @@ From the daemon it learns only which arrivals and revisions went into which comm
 seen must survive. Any other may be lost in a crash, and then the model forgets it too.
 """
 
+import asyncio
 import json
 from collections import Counter
 from contextlib import contextmanager
@@ -40,6 +41,7 @@ class Auditor:
         self.ledgers = [Ledger()]  # By commit.
         self.seen = 0
         self.faults = []
+        self.refusals = []  # Of a restatement. Only damage excuses one, and the model follows no further.
         self._arrivals, self._entries, self._commits = {}, {}, {}
 
     def require(self, holds, fault):
@@ -116,9 +118,11 @@ class Auditor:
 
     def _revise(self, ledger, revision):
         self.require(not ledger.owed, f"a revision comes before the adjustments {ledger.owed}")
-        self.require(revision.kind != "refused", f"a restatement was refused: {revision.reasons}")
         self._tally[f"{revision.kind} revisions"] += 1
-        if revision.kind == "restate":
+        if revision.kind == "refused":
+            self.refusals += revision.reasons
+            asyncio.get_running_loop().is_dead = True
+        elif revision.kind == "restate":
             ledger.restate(self.ledgers[revision.cut])
         else:
             (factor,) = (each for each in PROGRAMS if SQL.format(factor=each) in revision.texts.values())

@@ -1,7 +1,6 @@
 """One seed's run: some lives of the daemon among faults, and then a calm one in which everything must settle.
 
-Each life is `process.serve`, less its listener. Limits are shrunk, so that a few dozen records fill segments, spill
-ids and take snapshots.
+Each life is `process.serve`, less its listener.
 """
 
 import asyncio
@@ -16,48 +15,26 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from postline.adapters.contract import Adapter
-from postline.daemon import commit_loop, delivery, housekeeping, memory_limit, outbox, process, snapshotting, spills
+from postline.daemon import memory_limit, process
 from postline.daemon.configuration import Configuration, Home
 from postline.daemon.errors import UserError
-from postline.daemon.history import publishing, reviser
 from postline.daemon.http.access import Gate
 from postline.daemon.http.address import DEFAULT_ADDRESS
 from postline.daemon.http.server import Listener
 from postline.daemon.log_settings import KEEP_ALL, LogSettings
 from postline.daemon.service import Service
-from postline.daemon.storage import frames, id_shelf, log, unmet
+from postline.daemon.storage import unmet
 from postline.daemon.surroundings import Clock
 from postline.views.runtime.transfer import Copier
 from tests.simulator.auditor import PROGRAMS, Auditor
 from tests.simulator.damage import Damage
 from tests.simulator.disk import Disk
 from tests.simulator.engines import reused_engines
+from tests.simulator.limits import shrunken_limits
 from tests.simulator.network import Queue, Store, Topic
 from tests.simulator.scheduler import Lock, Scheduler
 from tests.simulator.users import Users
 
-_LIMITS = {
-    (spills, "HOT_IDS"): (2, 4, 8),
-    (id_shelf, "FAN_IN"): (2, 4),
-    (log, "SEGMENT_BYTES"): (1, 8 << 10, 1 << 20),
-    (frames, "STRETCH_BYTES"): (4 << 10, 256 << 10),
-    (snapshotting, "LOG_BYTES_MIN"): (100 << 10, 1 << 30),
-    (commit_loop, "QUEUED_BYTES_MAX"): (1, 4 << 20, 4 << 20),
-    (commit_loop, "UNWRITTEN_BYTES_MAX"): (1, 32 << 20, 32 << 20),
-    (outbox, "STEP_BYTES"): (4 << 10, 16 << 20),
-    (outbox, "WAITING_BYTES_MAX"): (2 << 10, 64 << 20),
-    (delivery, "CATCH_UP_BYTES"): (1, 16 << 20),
-    (delivery, "DELETED_BYTES_MAX"): (1, 64 << 20),
-    (housekeeping, "RETENTION_SECONDS"): (0.02, 0.1),
-    (reviser, "QUIET_SECONDS"): (0.001, 0.05),
-    (publishing, "SLICE_BYTES"): (1, 4 << 20),
-    (Copier, "is_large"): (True, False, False),
-}
-_FOR_RETENTION = {
-    (log, "SEGMENT_BYTES"): (1,),
-    (snapshotting, "LOG_BYTES_MIN"): (1,),
-    (snapshotting, "LOG_TO_STATE"): (1,),
-}
 _EPOCH_SECONDS = 1_800_000_000
 _PATIENCE_SECONDS = 60
 _MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
@@ -101,15 +78,17 @@ class World:
     def run(self):
         random = self.random
         with ExitStack() as stack:
-            for (owner, name), choices in (_LIMITS | _FOR_RETENTION if self.removes_log else _LIMITS).items():
-                stack.enter_context(patch.object(owner, name, random.choice(choices)))
+            for limit in shrunken_limits(random, for_retention=self.removes_log):
+                stack.enter_context(limit)
             stack.enter_context(self._as_a_process())
             stack.enter_context(self.auditor.watching())
             for _ in range(random.randint(2, 4)):
                 self._live_among_faults()
+                if self.auditor.refusals:
+                    return
             self.flakiness = 0
             for _ in range(3):  # It may stop once for damage, and once for a program that was never applied.
-                if self._live(self._settle):
+                if self._live(self._settle) or self.auditor.refusals:
                     break
             else:
                 raise AssertionError("it never settles")
@@ -186,7 +165,7 @@ class World:
                     raise
                 has_died, complaints = False, [str(error) for error in errors.exceptions]
         assert not self.auditor.faults
-        complaints += self._halts()
+        complaints += self._halts() + self.auditor.refusals
         end = "crashes" if has_died else "refusals" if complaints else "clean stops"
         when = f"after {scheduler.steps} steps and {scheduler.writes} writes, {fault or 'no disk fault'}"
         self._tell(end, f"A life ends {when}, at commit {len(self.auditor.ledgers) - 1}: {end}.")
