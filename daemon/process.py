@@ -14,7 +14,8 @@ from typing import Any, cast
 import msgspec
 
 from postline.daemon.configuration import Configuration, import_exits
-from postline.daemon.history.reviser import History, Report
+from postline.daemon.history.reports import Report
+from postline.daemon.history.reviser import History
 from postline.daemon.http.api import Api
 from postline.daemon.http.server import Listener, listening
 from postline.daemon.log_settings import KEEP_ALL
@@ -94,9 +95,13 @@ async def apply_stopped(
         service, stop = Service(books, None, folder, recovery or Recovery(), Clock(), executors), asyncio.Event()
         async with _running(service, stop):
             applying = asyncio.create_task(service.reviser.apply(configuration, history, is_dry=is_dry))
-            while (await asyncio.wait([applying], timeout=_PROGRESS_SECONDS))[1]:
-                if service.reviser.activity:
-                    on_progress(msgspec.to_builtins(service.reviser.activity))
+            try:
+                while (await asyncio.wait([applying], timeout=_PROGRESS_SECONDS))[1]:
+                    if service.reviser.activity:
+                        on_progress(msgspec.to_builtins(service.reviser.activity))
+            finally:
+                applying.cancel()  # After Ctrl-C.
+                await asyncio.gather(applying, return_exceptions=True)
             report = applying.result()
             stop.set()
     return report

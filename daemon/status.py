@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from postline.daemon.books import Books
 from postline.daemon.delivery import Delivery
-from postline.daemon.history.reviser import Activity
+from postline.daemon.history.reports import Activity
 from postline.daemon.intake import Feed
 from postline.daemon.register import COUNTED
 from postline.daemon.service import Service

@@ -22,6 +22,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    try:
+        report = _report(arguments)
+    except KeyboardInterrupt:
+        said = "postline: Interrupted. Nothing has changed, unless the new program had just gone live."
+        print("\n" * sys.stderr.isatty() + said, file=sys.stderr)
+        raise
+    print("\r\x1b[K" * sys.stderr.isatty(), end="", file=sys.stderr)
+    print(json.dumps(report) if arguments.json else "\n".join(map(printable, _described(report))))
+    return 0
+
+
+def _report(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.data:
         import asyncio
 
@@ -32,12 +44,8 @@ def run(arguments: argparse.Namespace) -> int:
 
         configuration = Configuration(load_program(arguments.program), {})
         applying = apply_stopped(configuration, arguments.data, arguments.history, arguments.dry_run, _show)
-        report = msgspec.to_builtins(asyncio.run(applying))
-    else:
-        report = Client(arguments.url).apply(arguments.program, arguments.history, arguments.dry_run, _show)
-    print("\r\x1b[K" * sys.stderr.isatty(), end="", file=sys.stderr)
-    print(json.dumps(report) if arguments.json else "\n".join(map(printable, _described(report))))
-    return 0
+        return dict(msgspec.to_builtins(asyncio.run(applying)))
+    return Client(arguments.url).apply(arguments.program, arguments.history, arguments.dry_run, _show)
 
 
 def progress_of(replay: Mapping[str, Any]) -> str:

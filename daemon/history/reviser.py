@@ -5,13 +5,12 @@ The replay runs in the background until it is a few commits behind. Only those, 
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Literal, TypeVar
 
-from msgspec import Struct
 from msgspec.structs import replace as revised
 
 from postline.daemon.books import Books, Entry
@@ -19,10 +18,10 @@ from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.configuration import Configuration
 from postline.daemon.copying import read_windows
 from postline.daemon.errors import UserError
-from postline.daemon.history.differences import WindowDifference
 from postline.daemon.history.pins import pins_of
 from postline.daemon.history.publishing import Publisher
 from postline.daemon.history.replay import Obstacles
+from postline.daemon.history.reports import Activity, Report
 from postline.daemon.history.revision import Revision
 from postline.daemon.history.rework import Rework
 from postline.daemon.storage.folder import DataFolder
@@ -41,28 +40,6 @@ _RETRY_SECONDS = 10.0
 _logger = logging.getLogger(__name__)
 
 
-class Activity(Struct):
-    doing: str
-    commit: int = 0
-    last_commit: int = 0
-    events: int = 0
-
-    @property
-    def commits_left(self) -> int:
-        return self.last_commit - self.commit
-
-
-class Report(Struct):
-    commit: int | None  # Where it took effect, unless it was a dry run.
-    version: int
-    added: list[str]
-    changed: list[str]
-    removed: list[str]
-    events_replayed: int
-    windows: dict[str, WindowDifference]
-    streams: dict[str, dict[str, int]]  # The events adjusted, and the records of each kind.
-
-
 class Reviser:
     def __init__(self, loop: CommitLoop, folder: DataFolder, hand_over: HandOver, snapshot: Callable[[], None]) -> None:
         self.activity: Activity | None = None
@@ -71,12 +48,14 @@ class Reviser:
         self._loop, self._folder, self._hand_over, self._snapshot = loop, folder, hand_over, snapshot
         self._revising = asyncio.Lock()
         self._applying: asyncio.Task[object] | None = None
+        self._is_ending = False
 
     async def run(self) -> None:
         """Restate, and publish adjustments. When this is cancelled, so is an `apply`."""
         try:
             await self._keep_restating()
         finally:
+            self._is_ending = True
             if self._applying:
                 self._applying.cancel()
                 await asyncio.wait([self._applying])
@@ -99,32 +78,44 @@ class Reviser:
         """Returns once the program is live. Raises UserError, and then nothing has changed."""
         if self._applying:
             raise UserError("Another program is being applied. Wait for it to finish.")
+        applies = len(self._loop.books.timeline.applies)
         self._applying = applying = asyncio.create_task(self._apply(configuration, history, is_dry=is_dry))
         try:
             await asyncio.wait([applying])
         finally:
             applying.cancel()
+            try:
+                await _to_its_end(asyncio.gather(applying, return_exceptions=True))
+            finally:
+                self._applying = None
         if applying.cancelled():
-            raise UserError("The service is stopping, and the program was not applied.")
+            fate = "is live" if len(self._loop.books.timeline.applies) > applies else "was not applied"
+            raise UserError(f"The service is stopping, and the new program {fate}.")
         return applying.result()
 
     async def _apply(self, configuration: Configuration, history: History | None, *, is_dry: bool) -> Report:
-        try:
-            async with self._revising:
-                revision = Revision(history or "keep", texts=texts_of(configuration.program))
-                workshop = replace(self._loop.books.workshop, adapters=configuration.adapters)
-                rework = await self._in_background(partial(Rework, self._folder, self._loop.books, revision, workshop))
-                if rework.scope.changed and not history:
-                    raise UserError(
-                        f"This changes {', '.join(rework.scope.changed)}. Say what becomes of the past: --history "
-                        "rebuild computes it again by the new rule, and --history keep carries its totals forward."
-                    )
-                if not is_dry:
-                    fingerprint = configuration.program.fingerprint
-                    await self._in_background(partial(self._folder.note_attempt, fingerprint, revision.kind))
+        async with self._revising:
+            revision = Revision(history or "keep", texts=texts_of(configuration.program))
+            workshop = replace(self._loop.books.workshop, adapters=configuration.adapters)
+            rework = await self._in_background(partial(Rework, self._folder, self._loop.books, revision, workshop))
+            if rework.scope.changed and not history:
+                raise UserError(
+                    f"This changes {', '.join(rework.scope.changed)}. Say what becomes of the past: --history "
+                    "rebuild computes it again by the new rule, and --history keep carries its totals forward."
+                )
+            async with nullcontext() if is_dry else self._attempt(configuration.program.fingerprint, revision.kind):
                 return await self._revise(rework, "applying a program", configuration, is_dry=is_dry)
-        finally:
-            self._applying = None
+
+    @asynccontextmanager
+    async def _attempt(self, fingerprint: str, history: str) -> AsyncIterator[None]:
+        """The next start finishes one that a stop or a crash cut short, but none that was refused or called off."""
+        try:
+            await self._in_background(partial(self._folder.note_attempt, fingerprint, history))
+            yield
+        except (UserError, asyncio.CancelledError):
+            if not self._is_ending:
+                await self._in_background(partial(self._folder.note_attempt, "", ""))
+            raise
 
     async def _wait_out_burst(self) -> None:
         deadline, seen = self._loop.clock.steady() + PATIENCE_SECONDS, None

@@ -4,17 +4,21 @@ import asyncio
 from collections import Counter
 from contextlib import asynccontextmanager
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from random import Random
 
 import pytest
+import redis
 
 from postline.adapters.arrivals import Arrival
 from postline.adapters.contract import Adapter, Place
+from postline.adapters.redis import build
 from postline.daemon.configuration import Configuration, Home
 from postline.daemon.errors import UserError
 from postline.daemon.history import publishing, reviser
 from postline.daemon.service import new_books
+from postline.daemon.status import status_of
 from postline.daemon.verification import verify
 from postline.views.events import Time
 from postline.views.sql import compile_program
@@ -234,6 +238,8 @@ async def test_restating_adjusts_just_the_events_affected_and_a_closed_period_re
         assert books.revisions[-1].reasons == [
             "event 4 of pays cannot be adjusted: check is_open on dated (NOT is_closed) fails for is_closed = true"
         ]
+        shown = (await status_of(books.service)).history
+        assert (shown.restatements, shown.refusals, shown.last_refusal.reasons) == (1, 1, books.revisions[-1].reasons)
 
         await books.post("rates", rate(10, 3), rate(11, 1))  # The refused rate stays where it was logged.
         assert await books.settled() == {"A": 0, "B": 39}
@@ -302,6 +308,44 @@ async def test_a_dry_run_and_a_refusal_change_nothing(tmp_path):
         await books.post("pays", pay(3, amount="0.5"))
         assert (await books.settled(), books.revisions) == ({"A": Decimal("60.50"), "B": 30}, ())
         assert not list(tmp_path.glob("history/*"))
+
+
+@in_loop
+async def test_an_apply_that_is_called_off_is_not_left_for_the_next_start(tmp_path):
+    async with bank(tmp_path) as books:
+        await opened(books)
+        async with books.service.reviser.swapping:
+            applying = asyncio.create_task(books.apply(SQL.replace("> 100", "> 50"), "keep"))
+            await eventually(lambda: books.service.folder.identity.attempt)
+            applying.cancel()
+            await asyncio.wait([applying])
+        assert (books.revisions, books.service.folder.identity.attempt) == ((), ("", ""))
+
+
+@in_loop
+async def test_a_sink_that_missed_several_programs_is_left_with_no_old_row(tmp_path, redis_server):
+    table = "CREATE WINDOW w (id BIGINT PRIMARY KEY, a TEXT, b TEXT NOT NULL);"
+    store = redis.Redis.from_url(redis_server.url, decode_responses=True)
+    async with running(tmp_path, program=compiled(table)) as service:
+
+        async def apply(view, *, is_published=True):
+            program = compiled(table + (f"CREATE VIEW v AS {view};" if view else ""))
+            settings = {"url": redis_server.url, "prefix": "p", "outputs": {"v": {}}}
+            adapters = {"live": build("live", settings, program)} if is_published else {}
+            await service.reviser.apply(Configuration(program, adapters), "rebuild", is_dry=False)
+            await delivered(service)
+            return sorted(key.removeprefix("p:v") for key in store.keys("p:v*"))
+
+        post = partial(Bank(service, None).post, "w")
+        await post({"id": 1, "b": "x"}, {"id": 2, "a": "y", "b": "y"}, {"id": 3, "a": "z", "b": "z"})
+        assert await apply("SELECT a AS k, COUNT(*) AS n FROM w GROUP BY a") == [":%00", ":y", ":z"]
+        await apply("SELECT b AS k, COUNT(*) AS n FROM w GROUP BY b", is_published=False)
+        await post({"id": 3, "_op": "delete"})
+        assert await apply("SELECT b AS k, id, COUNT(*) AS n FROM w GROUP BY b, id") == [":x:1", ":y:2"]
+        await apply(None, is_published=False)
+        await post({"id": 2, "_op": "delete"})
+        assert await apply("SELECT b AS k, id, COUNT(*) AS n FROM w GROUP BY b, id") == [":x:1"]
+        assert await apply("SELECT COUNT(*) AS n FROM w") == [""]
 
 
 @in_loop

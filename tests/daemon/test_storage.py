@@ -15,6 +15,7 @@ from postline.daemon.books import Entry
 from postline.daemon.commits import Commit
 from postline.daemon.errors import UserError
 from postline.daemon.storage import frames, log, watermark
+from postline.daemon.storage.disk_memory import DiskMemory
 from postline.daemon.storage.folder import open_folder
 from postline.daemon.storage.snapshots import Snapshot, worth_keeping
 from postline.views.events import ANSWERS, Events, Posting, Time
@@ -281,3 +282,16 @@ def test_threads_read_whole_commits_while_the_log_is_written(tmp_path, monkeypat
         for number, read in enumerate(reads, 1):
             numbers = [each.number for each, _ in read.result() for _ in each.entries]
             assert numbers == sorted(2 * [*range(max(number - 4, 1), max(number, numbers[-1]) + 1)])
+
+
+def test_a_large_register_is_read_from_a_snapshot_onto_disk(tmp_path, monkeypatch):
+    sizes, kept = [], DiskMemory.kept
+    monkeypatch.setattr(DiskMemory, "kept", lambda self, table: sizes.append(len(table)) or kept(self, table))
+    rows = pa.table({"n": pa.arange(0, 1 << 20)})  # Twice what stays in memory.
+    with open_folder(tmp_path, PROGRAM) as data:
+        data.snapshots.write(Snapshot(1, {}, {}, [("engine/rows", rows), ("register/rejects", rows)]))
+        assert dict(data.snapshots.read_latest(lambda *_: True).slices) == {
+            "engine/rows": rows,
+            "register/rejects": rows,
+        }
+    assert sum(sizes) == len(rows) // 2
