@@ -85,9 +85,9 @@ class Trace:
         return self._lines.of_no_event(cause, commit, time_us, added) if any(added.values()) else b""
 
     def _check(self, row: pa.Table) -> None:
-        """A group that is not shown has totals all the same."""
+        """A group that HAVING hides, or that is still open, has totals all the same."""
         window, sums = self._target.window, self._lines.sums
-        if row.num_rows or not window.grouping:
+        if row.num_rows or not (window.closes_at or (window.grouping and window.grouping.having)):
             for name in (column.name for column in self._target.amounts if column.type.is_exact):
                 if (held := (row[name][0].as_py() if row.num_rows else None) or Decimal(0)) != sums[name]:
                     raise UserError(

@@ -4,7 +4,7 @@ Traces run one at a time, as fast as their readers take them.
 """
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -14,16 +14,15 @@ from aiohttp import web
 
 from postline.daemon.copying import read_window
 from postline.daemon.errors import UserError
-from postline.daemon.http.filters import parse_filter
 from postline.daemon.http.patience import while_connected
 from postline.daemon.http.replies import Refusal
+from postline.daemon.http.trace_keys import key_of
 from postline.daemon.query.limits import WAITING_MAX
 from postline.daemon.service import Service
 from postline.daemon.storage.files import Damaged
 from postline.daemon.surroundings import run_on
 from postline.views.plan.program import Element
 
-_IN_ORDER, _NULL = "_key", "_null"
 _WRITE_BYTES = 1 << 20
 _STALL_SECONDS = 60  # A reader that takes nothing for so long is cut off, since others wait.
 
@@ -33,7 +32,7 @@ class Traces:
         self._turn, self._admitted = asyncio.Lock(), 0
 
     async def handle(self, service: Service, request: web.Request, window: Element) -> web.StreamResponse:
-        key = await run_on(service.loop.executors.background, partial(_key, window, [*request.query.items()]))
+        key = await key_of(service.loop, window, [*request.query.items()])
         if self._admitted > WAITING_MAX:
             raise Refusal(429, f"A trace is running and {WAITING_MAX} are waiting. Ask again later.")
         self._admitted += 1
@@ -97,20 +96,3 @@ async def _send(request: web.Request, response: web.StreamResponse, piece: bytes
             if request.transport:
                 request.transport.abort()
             raise ConnectionResetError from None
-
-
-def _key(window: Element, pairs: Sequence[tuple[str, str]]) -> dict[str, pa.Array]:
-    """By key column. Values that are given in order go to those that are not named."""
-    columns = {column.name.lower(): column for column in window.key_columns}
-    wanted = f"one value for each of {', '.join(each.name for each in columns.values())}" if columns else "no key"
-    advice = f"A row of {window.name} is traced by {wanted}."
-    named = [(value, None) if name == _NULL else (name, value) for name, value in pairs if name != _IN_ORDER]
-    given = {name.lower(): value for name, value in named}
-    if strangers := [name for name, _ in named if name.lower() not in columns]:
-        raise Refusal(400, f"{strangers[0]} is not a column of the key. {advice}")
-    rest, values = [name for name in columns if name not in given], [v for name, v in pairs if name == _IN_ORDER]
-    if len(given) != len(named) or len(rest) != len(values):
-        raise Refusal(400, advice)
-    given |= dict(zip(rest, values, strict=True))
-    parsed = parse_filter(window.key_columns, [(name, text) for name, text in given.items() if text is not None])
-    return {each.name: parsed.get(each.name, pa.nulls(1, each.type.arrow)) for each in window.key_columns}

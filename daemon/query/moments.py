@@ -36,7 +36,8 @@ def parse_moment(text: str) -> int | datetime:
     with suppress(ValueError):
         return datetime.combine(date.fromisoformat(text), time.max)
     with suppress(ValueError):
-        return datetime.fromisoformat(text)
+        if text[10:11] in ("T", "t", " "):  # Python would take any character there, even the + of an offset.
+            return datetime.fromisoformat(text)
     examples = "1207, 2026-03-31 or 2026-03-31T17:00+02:00. In a URL, write + as %2B"
     raise QueryError(f"As of takes a commit, a date or a time, such as {examples}.")
 

@@ -36,6 +36,7 @@ CREATE VIEW total AS SELECT SUM(usd) AS usd FROM balances;
 SMALL = """
 CREATE STREAM moves (id BIGINT PRIMARY KEY, account TEXT, amount DECIMAL(9, 2), tags STRUCT(tag TEXT)[]);
 CREATE VIEW sums AS SELECT account, SUM(amount) AS amount FROM moves GROUP BY account;
+CREATE VIEW shouted AS SELECT upper(account) AS name, amount FROM sums;
 """
 
 
@@ -78,11 +79,10 @@ async def served(folder, sql, **options):
             yield Served(service, url)
 
 
-@pytest.mark.parametrize("seed", range(2))
 @in_loop
-async def test_the_past_is_read_as_it_stood_and_traces_add_up_through_every_revision(tmp_path, monkeypatch, seed):
+async def test_the_past_is_read_as_it_stood_and_traces_add_up_through_every_revision(tmp_path, monkeypatch):
     monkeypatch.setattr(reviser, "QUIET_SECONDS", 0.001)
-    random, ids, stood, sent = Random(seed), iter(range(1000)), {}, {}
+    random, ids, stood, sent = Random(0), iter(range(1000)), {}, {}
     async with served(tmp_path, BANK) as bank:
 
         async def post_some(count):
@@ -135,9 +135,9 @@ async def test_the_past_is_read_as_it_stood_and_traces_add_up_through_every_revi
         assert (len(changes), total["sum"]["usd"]) == (len(sent) + 1, -before)
         assert [changes[-1][name] for name in ("cause", "commit", "added")] == ["program", commit, {"usd": -2 * before}]
 
-        for snapshot in tmp_path.glob("snapshots/*") if seed else ():
+        for snapshot in sorted(tmp_path.glob("snapshots/*"))[1:]:  # So that replays cross the revisions.
             snapshot.unlink()
-        commits = [*stood][:12] + [*stood][-1:]
+        commits = [*stood]
         past = await asyncio.gather(*(bank.read("balances", as_of=commit) for commit in commits))
         assert past == [(commit, stood[commit]) for commit in commits]
 
@@ -206,7 +206,10 @@ async def test_commands_times_bad_requests_and_removed_log(tmp_path, monkeypatch
         assert printed[2].endswith(r'id=2 account=a=\x1b amount=2.00 tags=[{"tag":"x"}]')
         assert printed[-2:] == ["3 changes, in sum amount=6.00.", r"At commit 4, sums has account=a=\x1b amount=6.00."]
         assert (await books.trace("sums", where={"account": None}))[1]["row"] == {"account": None, "amount": "7.00"}
+        assert (await books.trace("shouted", where={"name": "A=\x1b"}))[1]["sum"] == {"amount": 6}
         for words, said in [
+            (["trace", "shouted"], "2 rows match"),
+            (["view", "sums", "--as-of", "2026-04-02+02:00"], "a commit, a date or a time"),
             (["trace", "sums"], "one value for each of account"),
             (["trace", "sums", "amount=1"], "amount is not a column of the key"),
             (["trace", "moves", "1"], "is a stream"),
