@@ -143,6 +143,8 @@ class Replay:
         entry = reads[-1].entry
         if entry.adjusted is None:
             standing = as_one([self._verdicts.standing(read.entry, read.commit) for read in reads])
+            if calls := [*filter(None, (read.entry.posting.exit_calls for read in reads))]:
+                entry = replace(entry, posting=replace(entry.posting, exit_calls=pa.concat_tables(calls)))
             replayed = Replayed(reads, standing, self._post_again(standing, entry))
         else:
             replayed = Replayed(reads, Standing(entry.events, entry.posting.first_event), entry.posting)
@@ -153,7 +155,7 @@ class Replay:
         return replayed
 
     def _post_again(self, standing: Standing, entry: Entry) -> Posting:
-        """`entry` is the last of those that it stands for."""
+        """`entry` is the last of those that it stands for, with the calls that all of them made to exits."""
         self.engine.next_event = standing.first_event
         posting = self.engine.post(standing.events, entry.posting)
         self.engine.next_event = entry.posting.first_event + len(entry.events)

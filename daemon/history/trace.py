@@ -77,9 +77,9 @@ class Trace:
         """Where an era begins."""
         program = self._replay.engine.program
         elements = behind(program, own.name) if (own := program.find(self._target.window.name)) else []
-        written = {rule.target for rule in program.rules}
-        ruled = (e for e in elements if not e.part_of and (e.access is not Access.INPUT or e.name in written))
-        self._lines.rules = {element.name: self._timeline.version_at(element.name, commit) for element in ruled}
+        written = {target for _, target in program.postings}
+        names = [e.name for e in elements if not e.part_of and (e.access is not Access.INPUT or e.name in written)]
+        self._lines.rules = {name: self._timeline.version_at(name, commit) for name in names}
         with localcontext(EXACT):
             added = {name: value - before.get(name, 0) for name, value in self._dataflow.held().items()}
         return self._lines.of_no_event(cause, commit, time_us, added) if any(added.values()) else b""

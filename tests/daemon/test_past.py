@@ -41,7 +41,7 @@ CREATE VIEW shouted AS SELECT upper(account) AS name, amount FROM sums;
 
 
 def compiled(sql):
-    return compile_program({"views.sql": sql})
+    return compile_program(sql if isinstance(sql, dict) else {"views.sql": sql})
 
 
 class Served:
@@ -226,3 +226,32 @@ async def test_commands_times_bad_requests_and_removed_log(tmp_path, monkeypatch
         assert (await books.read("sums", as_of=3))[1][0]["amount"] == 6
         changes, _ = await books.trace("sums", "a=\x1b")
         assert [(each["cause"], each["added"]["amount"]) for each in changes] == [("opening", 3), ("event", 3)]
+
+
+@in_loop
+async def test_a_trace_follows_an_exit_by_its_logged_effects_and_names_its_version(tmp_path):
+    sql = """
+    CREATE STREAM moves (account TEXT NOT NULL, amount BIGINT);
+    CREATE WINDOW tiers (account TEXT PRIMARY KEY, fee BIGINT);
+    CREATE LOCAL VIEW tiered AS SELECT m.account, t.fee FROM moves m JOIN tiers t ON t.account = m.account;
+    CREATE OUTPUT STREAM fees (account TEXT, amount BIGINT);
+    CREATE VIEW charged AS SELECT account, SUM(amount) AS amount FROM fees GROUP BY account;
+    """
+    python = """
+from postline.views.rules import Row, Stream, rule
+
+@rule(on="tiered", compiled=False)
+def charge(move: Row, fees: Stream) -> None:
+    fees.post(account=move.account, amount=move.fee)
+"""
+    async with served(tmp_path, {"views.sql": sql, "rules.py": python}) as books:
+        for fee in (1, 2, 3):
+            if fee == 3:
+                await books.apply({"views.sql": sql, "rules.py": python.replace("move.fee", "10 * move.fee")}, "keep")
+            await books.post(tiers=[{"account": "A", "fee": fee}], moves=[{"account": "A"}])
+        changes, _ = await books.trace("charged", "A")
+        assert [(c["added"]["amount"], c["rules"]["fees"], c["references"][0]["row"]["fee"]) for c in changes] == [
+            (1, 1, 1),
+            (2, 1, 2),
+            (30, 2, 3),
+        ]
