@@ -8,13 +8,14 @@ WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 
 BIN := .venv/bin
 ACCEPTANCE := ../shared/acceptance
+FINISHED := posting language history logic-text
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 # $(call unless,COMMAND,PACKAGE) names the Debian package if the command fails.
 unless = $(shell ($(1)) >/dev/null 2>&1 || echo $(2))
 HAS_HEADERS := import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")
 
-.PHONY: demo test lint types pytest acceptance fuzz bench soak check-deploy debian-packages
+.PHONY: demo test lint types pytest acceptance fuzz simulate chaos bench soak check-deploy debian-packages
 
 demo: .venv/runtime-installed
 	@$(BIN)/postline demo $(ARGS)
@@ -37,14 +38,23 @@ pytest: .venv/dev-installed
 
 acceptance: .venv/runtime-installed
 ifneq ($(wildcard $(ACCEPTANCE)/run.py)$(filter true,$(CI)),)
-	POSTLINE="$(CURDIR)/$(BIN)/postline" $(BIN)/python -B $(ACCEPTANCE)/run.py $(ACCEPTANCE)/cases/posting $(ACCEPTANCE)/cases/language
+	POSTLINE="$(CURDIR)/$(BIN)/postline" $(BIN)/python -B $(ACCEPTANCE)/run.py $(addprefix $(ACCEPTANCE)/cases/,$(FINISHED))
 else
 	@echo "There is no $(ACCEPTANCE), so its cases were not run."
 endif
 
-# Random programs, judged by DuckDB: make fuzz SEEDS=0:20000
+# Random programs, judged by DuckDB, and mangled input: make fuzz SEEDS=0:20000 ARGS=--small
 fuzz: .venv/dev-installed
-	$(BIN)/python -m tests.views.fuzz $(or $(SEEDS),0:200)
+	$(BIN)/python -m tests.views.fuzz $(or $(SEEDS),0:200) $(ARGS)
+	$(BIN)/python -m tests.fuzz_inputs $(or $(SEEDS),0:200)
+
+# The service over a fake disk, clock and network: make simulate SEEDS=0:10000
+simulate: .venv/dev-installed
+	$(BIN)/python -m tests.simulator $(or $(SEEDS),0:1000)
+
+# Real faults on real servers: make chaos, or make chaos ARGS="--kills 200"
+chaos: .venv/dev-installed
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 bench: .venv/dev-installed
 	$(BIN)/python -m benchmarks.bench $(ARGS)

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks import operators, rules, stages
+from benchmarks import always_on, history, logic_text, operators, rules, stages
 from benchmarks.bank import oracle
 from benchmarks.bank.generate import generate
+from benchmarks.verdicts import report
 from postline.adapters.formats import decoder, split_lines
 from postline.views.engine import Engine
 from postline.views.events import Events
@@ -51,10 +52,6 @@ def medians(turns, *contenders):
     """They take turns, so that a slow spell of the machine falls on both."""
     times = [[contender() for contender in contenders] for _ in range(turns)]
     return [statistics.median(column) for column in zip(*times, strict=True)]
-
-
-def report(title, figure, target, is_met):
-    print(f"{title:<34}{figure:<62}{target}: {'met' if is_met else 'MISSED'}", flush=True)
 
 
 def compile_time(turns):
@@ -131,7 +128,10 @@ def main():
         batch(data, arguments.turns)
         stages.report(data, arguments.events)
     operators.report(arguments.keys)
+    logic_text.report()
     rules.report()
+    always_on.report()
+    history.report()
     subprocess.run([sys.executable, "-m", "benchmarks.ways"], check=True)  # In a process with a clean heap.
 
 
