@@ -152,6 +152,7 @@ class Engine:
         first_event = self.next_event
         if exits := self.dataflow.exits:
             exits.start_pass(logged, only_posted=events.verdicts_stand)
+        self.posting_pass.expiries.start_pass(logged.generated_rejects if logged and events.verdicts_stand else None)
         self.posting_pass.post(events, first_event)
         self.next_event += len(events)
         self._untidy += 1 + len(events)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -12,7 +13,13 @@ from postline.views.plan.lineage import opened_windows, selects_into, upstream_w
 from postline.views.plan.origins import Origins
 from postline.views.plan.procedures import Body, Procedure
 from postline.views.plan.program import Access, Check, Element, Program
-from postline.views.plan.selects import AggregateFunction, Running, Select
+from postline.views.plan.selects import AggregateFunction, Lookup, Running, Select
+
+
+class Excerpt(NamedTuple):
+    program: Program  # It takes the inputs' records to some checks.
+    windows: list[str]  # It needs copies of these.
+    deciding: list[str]  # Those of them that the checks' conditions are made of.
 
 
 class CannotLoad(Exception):
@@ -36,11 +43,10 @@ def load_copies(engine: Engine, windows: Mapping[str, pa.Table]) -> None:
                 raise CannotLoad(posting.answers["reason"][0].as_py())
 
 
-def gates(program: Program, streams: Collection[str]) -> tuple[Program, list[str]] | None:
+def gates(program: Program, streams: Collection[str]) -> Excerpt | None:
     """The checks on these streams that say what may be posted today, such as that a period is open, if there are any.
 
-    Gives a program that takes the inputs' records to those checks, and the windows of which it needs copies. A check
-    that looks up a sum or a count is a limit, and is left out.
+    A check that looks up a sum or a count is a limit, and is left out.
     """
     program = with_indexes(program)
     origins = Origins(program)
@@ -61,7 +67,9 @@ def gates(program: Program, streams: Collection[str]) -> tuple[Program, list[str
             elements.append(replace(element, access=access, key=(), retention=None, changes_of=None))
     rules = tuple(rule for rule in program.rules if rule.target in needed)
     procedures = tuple(each for each in _compiled(program) if not needed.isdisjoint(each.targets))
-    return Program(tuple(elements), rules, checks, (), "", procedures), sorted(windows)
+    steps = (step for check in checks for step in origins.of_value(program[check.element], check.condition))
+    deciding = {step.window for step in steps if isinstance(step, Lookup)}
+    return Excerpt(Program(tuple(elements), rules, checks, (), "", procedures), sorted(windows), sorted(deciding))
 
 
 def _compiled(program: Program) -> list[Procedure]:

@@ -102,7 +102,7 @@ class Adjuster:
         ]
         self._nothing = {name: schema.empty_table() for name, schema in self._schemas.items()}
         self._writer: FrameWriter | None = None
-        self.frames = self._frames_judged = 0
+        self.frames = 0
         self.counts = {name: {"events": 0, REVERSAL: 0, REPLACEMENT: 0} for name in streams}
 
     def compare(self, replayed: Replayed) -> None:
@@ -145,11 +145,10 @@ class Adjuster:
         self._writer.write({}, batches, commit=commit, synced=0, is_last=True)
         self.frames += 1
 
-    def causes(self) -> Iterator[tuple[str, pa.Table]]:
-        """The input records, with their `_event`, that have been adjusted since the last call."""
-        judged, self._frames_judged = self._frames_judged, self.frames
-        if judged < self.frames:
-            for parts in self._shelf.read(unfinished_path(self._path), self.frames, [_CAUSE], skipped=judged):
+    def causes(self, skipped: int) -> Iterator[tuple[str, pa.Table]]:
+        """The input records, with their `_event`, that are adjusted in the frames after the first few."""
+        if skipped < self.frames:
+            for parts in self._shelf.read(unfinished_path(self._path), self.frames, [_CAUSE], skipped=skipped):
                 yield from ((name, records) for (_, name), records in parts.items())
 
     def sync(self) -> None:

@@ -223,6 +223,7 @@ class Reviser:
 
         async with nullcontext() if is_dry else self._hand_over(compared, configuration):
             async with self._loop.copying:  # A copy that is under way would not notice the new engine's changes.
+                await self._catch_up(rework)
                 commit = await self._loop.perform(swap, self.publisher.first_slice, after_all=True)
             if failure:
                 raise failure

@@ -78,7 +78,7 @@ class Rework:
     def settle(self, now_us: int) -> None:
         """Judge and sync what has been replayed, so that little is left for the swap."""
         if self.replay and self.adjuster:
-            self.replay.note(self._gates.refusals(self.replay.engine, now_us, self.adjuster.causes()))
+            self.replay.note(self._gates.refusals(self.replay.engine, now_us, self.adjuster))
             self.replay.check()
             self.adjuster.sync()
 

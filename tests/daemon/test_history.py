@@ -358,3 +358,35 @@ async def test_a_log_that_fails_during_a_swap_stops_the_service(tmp_path):
             books.service.loop.log.append = fail
             await books.apply(SQL.replace("> 100", "> 50"), "keep")
     assert "the log cannot be written" in str(failures.value.exceptions[0])
+
+
+@in_loop
+async def test_a_period_that_closes_during_a_rebuild_refuses_it(tmp_path, monkeypatch):
+    async with bank(tmp_path, SQL + PERIODS) as books:
+        await opened(books)
+        compare = reviser.Reviser._compare
+
+        async def compare_and_close(*arguments):
+            commit = await compare(*arguments)
+            await books.post("closed", {"day": day(20)})
+            return commit
+
+        monkeypatch.setattr(reviser.Reviser, "_compare", compare_and_close)
+        with pytest.raises(UserError, match="event 4 of pays cannot be adjusted"):
+            await books.apply(SQL.replace("* r.rate", "* r.rate * 2") + PERIODS, "rebuild")
+        assert await books.settled() == {"A": 60, "B": 30}
+
+
+@in_loop
+async def test_the_verdicts_of_what_an_expiry_generated_stand_too(tmp_path):
+    sql = f"""{SQL}
+        CREATE VIEW latest WITH (retention_rows = 1) AS SELECT id, amount FROM pays;
+        CREATE VIEW fees AS SELECT id, amount AS fee FROM changes(latest) WHERE _op = 'expire';
+        CREATE VIEW earned AS SELECT id, SUM(fee) AS fee FROM fees GROUP BY id;
+        CREATE CHECK modest ON fees (fee < 50);"""
+    async with bank(tmp_path, sql) as books:
+        await opened(books)
+        await books.post("pays", pay(3))
+        assert await books.rows("earned") == [(2, 30)]
+        await books.apply(sql.replace("amount AS fee", "100 - amount AS fee"), "rebuild")
+        assert await books.rows("earned") == [(2, 70)]

@@ -4,6 +4,8 @@ That cannot be refused, but what it generates through `changes` is an event of i
 as one transaction. If that is rejected, the rejection is filed and the change is made again on its own.
 """
 
+import pyarrow as pa
+
 from postline.views.events import GENERATED_REJECTS, Code
 from postline.views.functions.reason import Reason, listing
 from postline.views.operators.ageing import Ageing
@@ -13,13 +15,17 @@ from postline.views.operators.transaction import Transaction
 from postline.views.operators.waits import Waits
 from postline.views.operators.window import Window
 from postline.views.plan.lineage import reached_in_event
+from postline.views.plan.types import TEXT, Column
 from postline.views.runtime.buffer import FULL, OK
-from postline.views.runtime.datum import Datum
+from postline.views.runtime.datum import Datum, Row
 from postline.views.runtime.outbox import Outbox
+from postline.views.runtime.rows import KeyedRows
 from postline.views.runtime.schedule import END_OF_TIME
 from postline.views.runtime.text import Text
+from postline.views.runtime.transfer import Saver
 from postline.views.staging import FALSE, TRUE, Bool, Int, Var, either, give, loop, routine, select, when
 
+_WHICH = ["window", "key"]
 NOTHING_DUE = -4  # One more status.
 
 
@@ -32,6 +38,15 @@ class Expiries:
             if window.ageing
         ]
         self.rejects, self._key = Outbox.of(dataflow.arena, GENERATED_REJECTS), Reason(dataflow.arena)
+        # While verdicts stand: the windows and keys whose generated events were rejected at the time.
+        self._rejected = KeyedRows(dataflow.arena, [Column(name, TEXT, nullable=False) for name in _WHICH], (0, 1))
+        self._rejected_saver = Saver(self._rejected)
+
+    def start_pass(self, rejected: pa.Table | None) -> None:
+        """Takes the GENERATED_REJECTS that must be so again."""
+        if rejected is not None or self._rejected.count.held:
+            self._rejected_saver.load((rejected or GENERATED_REJECTS.empty_table()).select(_WHICH))
+            self._rejected.tidy()
 
     @routine
     def run_next(self, event: Int) -> Int:
@@ -87,8 +102,11 @@ class Expiries:
         self._dataflow.run_unrefusable_round(transaction.start)
         self._dataflow.awaited.forbidden.value = Int.of(1)
         with when(generates):
-            transaction.run_queued()
+            transaction.run_queued(self._dataflow.verdicts_stand.value != 0)
             self._refuse_endless(window)
+            with when(self._rejected.count.value != 0, likely=False):
+                was_rejected = self._rejected.find(self._which(window, row)) != 0
+                self._dataflow.reason.reject(was_rejected, Code.CHECK_FAILED, "it was rejected at the time")
         transaction.emit(event)
 
     def _refuse_endless(self, start: Window) -> None:
@@ -102,10 +120,13 @@ class Expiries:
                     repeats = ageing.repeats(*change, self._since.value, is_counted=is_counted)
                     self._dataflow.reason.reject(repeats, Code.TOO_DEEP, words)
 
-    def _file(self, window: Window, row: Int, event: Int, status: Int) -> None:
+    def _which(self, window: Window, row: Int) -> Row:
         element = window.element
         self._key.say(
             *listing((column.name for column in element.key_columns), window.table.key_of(window.table.at(row)))
         )
-        where = [Datum.of_int(event), Datum.of_text(Text.of(element.title)), self._key.text()]
+        return [Datum.of_text(Text.of(element.title)), self._key.text()]
+
+    def _file(self, window: Window, row: Int, event: Int, status: Int) -> None:
+        where = [Datum.of_int(event), *self._which(window, row)]
         self.rejects.append([*where, Datum.of_int(status), self._dataflow.reason.text()])
