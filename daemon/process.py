@@ -88,6 +88,7 @@ async def apply_stopped(
     on_progress: Callable[[Mapping[str, Any]], None],
 ) -> Report:
     """Sinks get the differences when the service next runs."""
+    import_exits(configuration.program)
     with open_folder(data, None) as folder, threads() as executors:
         first = Version(folder.identity.sources).compile()
         books = await run_on(executors.engine, partial(new_books, first, {}, False, DiskMemory(data)))

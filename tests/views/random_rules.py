@@ -47,7 +47,8 @@ EXPRESSIONS = {
     "D": """r.d ; d1 ; d2 ; Decimal("0.5") ; Decimal("-1.25") ; Decimal(3) ; Decimal("0.00") ; (r.e or Decimal(1))
         ({D} + {D}) ; ({D} - {I}) ; round({D} * {D}, 3) ; ({I} * {D}) ; round({D} / {D}, 2) ; round({I} / {D}, 1) ; r.e
         ({D} // {D}) ; ({D} % {D}) ; ({I} % {D}) ; ({D} // {I}) ; -{D} ; abs({D}) ; max({D}, {D}) ; Decimal({I})
-        ({D} if {B} else {D}) ; ({D} or {D}) ; round({D} / 8, 3) ; {D}.quantize(Decimal("0.1"), {R}) ; round({D}, -1)
+        ({D} if {B} else {D}) ; (row.d if row else r.d) ; ({D} or {D}) ; round({D} / 8, 3)
+        {D}.quantize(Decimal("0.1"), {R}) ; round({D}, -1)
         ({D} / {I}).quantize(Decimal("1"), rounding={R}) ; sum((x.d for x in reversed(w)), Decimal(0))
         Decimal(min({D}, {I})) ; (totals.get().d if totals else Decimal(2)) ; Decimal(clamp({D}))""",
     "T": """r.t ; t1 ; "" ; "a" ; "é b" ; (r.u or "a text of more than twelve bytes")
@@ -59,7 +60,7 @@ EXPRESSIONS = {
         ({T} in {T}) ; ({I} in (1, 3, None)) ; ({T} not in ["a", {T}]) ; {T}.startswith(({T}, "b")) ; (not {D})
         {T}.endswith({T}) ; ({B} and {B}) ; ({B} or {B}) ; (not {T}) ; ({Y} > {Y}) ; ({S} <= {S}) ; bool({I} and {T})
         any(x.n == {I} for x in w) ; all(x.t for x in w) ; (w.get({I}) is w.first()) ; (w.get({D}) is None)
-        ({S} - {S} < timedelta(minutes={I}))""",
+        ({S} - {S} < timedelta(minutes={I})) ; (row is None or row.n > {I}) ; (True if row and {B} else row.n > 0)""",
     "Y": """r.day ; date(2024, 2, 29)
         ({Y} + timedelta(days={I})) ; ({Y} - timedelta(hours={I} * 11)) ; {S}.date() ; date(2026, {I}, 30)""",
     "S": """r.ts

@@ -85,6 +85,7 @@ def test_what_is_outside_the_subset_is_located_and_names_the_exit(body, at, word
         ('@rule(on="keyless")\ndef f(r, w): pass', "w", "Give keyless a common_key"),
         ('@rule(on="o")\ndef f(r, o): o.post()', '"o"', "max_depth"),
         ('@rule(on="changes(w)", compiled=False)\ndef f(r, w): pass', '"changes(w)"', "max_depth"),
+        ("X = " + "-" * 300 + "1", "-" * 102 + "1", "200 levels"),
         ("random.seed(1)", "random.seed(1)", "would never run"),
     ],
 )

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from postline.daemon.testing import Driver
+from postline.views.excerpts import gates
 from postline.views.explain.elements import describe
 from postline.views.explain.listing import listing
 from postline.views.explain.refusals import refusals
@@ -186,6 +187,8 @@ def test_explain_tells_of_rules():
     found = {(each.verdict, each.element, each.when) for each in refusals(program) if "s" in each.inputs}
     assert {("raised", "first", "... is refused"), ("parked", "waits", "known has no row for it")} <= found
     assert "Python rule first(w, down) on s" in listing(program)
+    fifo = example("fifo")[0].program  # It reads a row only once it has seen that there is one.
+    assert [each.when for each in refusals(fifo) if "None" in each.when] == []
 
 
 def test_functions_are_called_from_sql(monkeypatch):
@@ -277,3 +280,45 @@ def test_only_an_exit_imports_the_file():
     program = compile_program({"views.sql": views, "rules.py": IMPORTS + rules.replace('"s"', '"s", compiled=False')})
     with pytest.raises(ProgramError, match=r"(?s)rules.py:3:1: The exit check cannot be imported.*no_such_library"):
         Driver(program)
+
+
+def test_the_manuals_rule_and_a_gate_behind_it():
+    manual = (EXAMPLES.parent / "docs" / "rules.md").read_text()
+    views, rules = (manual.split(f"```{kind}\n")[1].split("```")[0] for kind in ("sql", "python"))
+    views += """
+    CREATE STREAM buys (account TEXT, number BIGINT, quantity BIGINT);
+    INSERT INTO lots SELECT * FROM buys;
+    CREATE CHECK is_open ON taken (lot > 0);
+    """
+    driver = driver_of(views, rules)
+    driver.post("buys", *({"account": "A", "number": n, "quantity": 5} for n in (2, 1)))
+    verdicts = driver.post("sales", {"account": "A", "quantity": 7}, {"account": "A", "quantity": 4})
+    assert [each.reason for each in verdicts] == [None, "in sell, A is short by 1"]
+    assert (values(driver, "taken"), values(driver, "lots")) == ([("A", 1, 5), ("A", 2, 2)], [("A", 2, 3)])
+
+    excerpt, windows = gates(driver.program, ["taken"])
+    judge = Driver(excerpt)
+    judge.post("lots as kept", {"account": "A", "number": 0, "quantity": 5})
+    assert (windows, str(*judge.post("sales", {"account": "A", "quantity": 1}))) == (["lots"], "rejected check_failed")
+
+
+def test_a_rule_on_its_own_windows_changes_and_the_types_that_are_rarer():
+    views = """
+    CREATE STREAM s (n BIGINT, x DOUBLE, d DECIMAL(9, 4));
+    CREATE OUTPUT WINDOW w (x DOUBLE PRIMARY KEY, n BIGINT, d DECIMAL(9, 2), b BOOLEAN) WITH (max_depth = 2);
+    """
+    rules = """
+@rule(on="s")
+def start(record, w):
+    cent = round(Decimal(1), 2)
+    w.insert(x=-record.x * 2 / 4, n=record.n, d=record.d.quantize(cent), b=record.x > 0)
+
+@rule(on="changes(w)")
+def count_down(change, w):
+    if change.n:
+        w.get(change.x).n -= 1
+"""
+    for driver in both_ways(views, IMPORTS + rules):
+        records = ({"n": n, "x": x, "d": "1.005"} for n, x in ((2, 3), (3, 1), (0, 0), (0, -0.0)))
+        assert [each.code for each in driver.post("s", *records)] == [None, "too_deep", None, "key_exists"]
+        assert values(driver, "w") == [(-1.5, 0, Decimal("1.00"), True), (0, 0, Decimal("1.00"), False)]

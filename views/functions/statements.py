@@ -12,7 +12,7 @@ from postline.views.runtime.datum import Datum, DatumVar, LazyRow, Row
 from postline.views.runtime.lists import each_struct
 from postline.views.staging import FALSE, TRUE, Block, Bool, Int, Var, block, loop, when
 
-COMPUTED_TEXT_BYTES_MAX = 256 << 20  # In one event, once a loop has a part in it.
+COMPUTED_TEXT_BYTES_MAX = 256 << 20  # In one event for a rule, and in one call for a function.
 FUNCTION_TURNS_MAX = 1_000_000  # In one call from SQL.
 Evaluating = Callable[[Site, Row], Evaluate]
 
@@ -22,6 +22,7 @@ class Frame:
 
     def __init__(self, site: Site, body: Body, arguments: Row, evaluating: Evaluating) -> None:
         self.site, self._scopes = site, dict[int, Block]()
+        self._earlier_text = Int.of(0)  # The bytes that were computed before, and do not count.
         self.slots = [DatumVar(slot.type, nullable=slot.nullable) for slot in body.slots]
         for slot, argument in zip(self.slots, arguments, strict=False):
             slot.value = argument
@@ -60,8 +61,12 @@ class Frame:
 
     def _turn(self, statement: Loop) -> None:
         self.count_turn()
-        words = f"the event computes more than {COMPUTED_TEXT_BYTES_MAX >> 20} MiB of text"
-        self.site.fail(self.site.arena.scratch_size.value > COMPUTED_TEXT_BYTES_MAX, words, code=Code.TOO_LARGE)
+        words = f"a loop passes its limit of {COMPUTED_TEXT_BYTES_MAX >> 20} MiB of computed text"
+        self.site.fail(
+            self.site.arena.scratch_size.value - self._earlier_text > COMPUTED_TEXT_BYTES_MAX,
+            words,
+            code=Code.TOO_LARGE,
+        )
         self.run(statement.body)
 
     def count_turn(self) -> None:
@@ -72,11 +77,12 @@ class Frame:
 
 
 class _FunctionFrame(Frame):
-    """It counts its own turns, since a reader may compute it too, outside any event."""
+    """It counts its own turns and text, since a reader may compute it too, outside any event."""
 
     def __init__(self, site: Site, body: Body, arguments: Row, evaluating: Evaluating) -> None:
         super().__init__(site, body, arguments, evaluating)
         self._name, self._turns = body.name, Var(Int.of(0))
+        self._earlier_text = site.arena.scratch_size.value
 
     def count_turn(self) -> None:
         self._turns.value += 1

@@ -13,7 +13,7 @@ from postline.views.operators.procedure import RuleOperator
 from postline.views.operators.queue import Queue
 from postline.views.plan.procedures import Procedure
 from postline.views.plan.types import BIGINT, TEXT
-from postline.views.rules.exit_windows import Asking, Doing
+from postline.views.rules.exit_records import Asking, Doing
 from postline.views.rules.exits import ExitFunction, Exits
 from postline.views.runtime.buffer import FULL
 from postline.views.runtime.datum import Row

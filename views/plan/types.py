@@ -54,7 +54,9 @@ class Type:
     @property
     def is_wide(self) -> bool:
         """Whether a value needs 128 bits."""
-        return self != BIGINT and self.precision > DIGITS_IN_64_BITS
+        return self.precision > DIGITS_IN_64_BITS and (
+            self.kind is not Kind.INTEGER or self.precision != BIGINT.precision
+        )
 
     @property
     def arrow(self) -> pa.DataType:

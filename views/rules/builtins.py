@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from postline.views.plan.expressions import Expression, Function, Part
-from postline.views.plan.types import BIGINT, BOOLEAN, DATE, MICROS_PER_DAY, TEXT, Kind, Type
+from postline.views.plan.expressions import Expression, Function, Literal, Part
+from postline.views.plan.types import BIGINT, BOOLEAN, DATE, DIGITS_MAX, MICROS_PER_DAY, TEXT, Kind, Type, decimal
 from postline.views.rules.arithmetic import as_decimal, binary, concatenated, extreme, floored
 from postline.views.rules.flow import Flow
 from postline.views.rules.library import Imported
@@ -69,11 +69,19 @@ def _to_int(function: Function, use: Use, value: Value, /) -> Scalar:
     return Scalar(whole if whole.type.kind is Kind.INTEGER else convert(whole, BIGINT, use.sql), Class.INT)
 
 
+def _rounded(use: Use, function: Function, value: Scalar, places: Expression) -> Expression:
+    """A constant gains the places too, since `quantize` may go by them."""
+    rounded = operations.rounded(function, [value.expression, places], use.sql)
+    if isinstance(rounded, Literal) and isinstance(places, Literal) and value.cls is Class.DECIMAL:
+        return convert(rounded, decimal(DIGITS_MAX, int(places.value or 0)))
+    return rounded
+
+
 def _round(use: Use, number: Value, ndigits: Value = NONE) -> Scalar:
     if ndigits == NONE:
         return _to_int(Function.ROUND_EVEN, use, number)
     given = use.flow.present(number, use.sql, *EXACT, Class.QUOTIENT)
-    rounded = operations.rounded(Function.ROUND_EVEN, [given.expression, use.whole(ndigits)], use.sql)
+    rounded = _rounded(use, Function.ROUND_EVEN, given, use.whole(ndigits))
     return Scalar(rounded, Class.DECIMAL if given.cls is Class.QUOTIENT else given.cls)
 
 
@@ -83,10 +91,10 @@ def _quantize(use: Use, value: Scalar, /, exp: Value, rounding: Value = NONE) ->
     name = rounding.name.removeprefix("decimal.") if isinstance(rounding, Imported) else scalar(rounding).known
     if (name := "ROUND_HALF_EVEN" if rounding == NONE else str(name)) not in _ROUNDINGS:
         raise Mistyped(f"The roundings that compile are {', '.join(_ROUNDINGS)}.")
-    arguments = [value.expression, integer(unit.expression.type.scale)]
+    places = integer(unit.expression.type.scale)
     if function := _ROUNDINGS[name]:
-        return Scalar(operations.rounded(function, arguments, use.sql), Class.DECIMAL)
-    down, up = (operations.rounded(each, arguments, use.sql) for each in (Function.FLOOR, Function.CEIL))
+        return Scalar(_rounded(use, function, value, places), Class.DECIMAL)
+    down, up = (_rounded(use, each, value, places) for each in (Function.FLOOR, Function.CEIL))
     is_negative = operations.compare(Function.LESS, value.expression, integer(0), use.sql)
     return use.flow.computed(Scalar(operations.case([(is_negative, down)], up, use.sql), Class.DECIMAL))
 

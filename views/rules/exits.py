@@ -16,8 +16,9 @@ import pyarrow as pa
 from postline.views.events import EXIT_CALLS, Code, Posting
 from postline.views.plan.procedures import Exit, Procedure
 from postline.views.plan.program import Element
-from postline.views.plan.types import BIGINT, TEXT, Column
-from postline.views.rules.exit_windows import Doing, ExitStream, ExitWindow, Record, Refusal, Session, message
+from postline.views.plan.types import TEXT, Column
+from postline.views.rules.exit_records import HEADING, Doing, Record, Refusal, Session, message
+from postline.views.rules.exit_windows import ExitStream, ExitWindow
 from postline.views.rules.importing import DECIMALS, import_exit, users_traceback
 from postline.views.rules.interface import Reject
 from postline.views.runtime.buffer import Arena
@@ -25,7 +26,6 @@ from postline.views.runtime.messages import decode
 from postline.views.staging import Callback, Int, Span, when
 
 REASON_LENGTH_MAX = 8_000
-_HEADING = [Column("kind", BIGINT), Column("place", BIGINT)]
 _NOT_LOGGED = (
     "the exit would have to be called again, because it is new or has changed, or its record or the rows that it read "
     "have, and a replay never calls an exit. Apply that change with --history keep"
@@ -92,7 +92,7 @@ class ExitFunction:
         return decode(request, self._source.columns)[0]
 
     def _seen(self, before: bytes, request: bytes, reply: bytes) -> bytes:
-        columns = self._elements[decode(request, _HEADING)[0][1]].columns
+        columns = self._elements[HEADING.unpack_from(request)[1]].columns
         return _digest(before, _by_name(columns, decode(reply, columns)[0]) if reply else None)
 
     def sees_the_same(self, call: _Call) -> bool:

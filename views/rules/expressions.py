@@ -2,16 +2,17 @@
 
 import ast
 import builtins
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from postline.views.faults import did_you_mean
 from postline.views.plan.expressions import Expression
 from postline.views.plan.types import Column
 from postline.views.rules import arithmetic, parameters
-from postline.views.rules.builtins import ATTRIBUTES, FUNCTIONS, METHODS, Build, Use, joined_text, sliced
+from postline.views.rules.builtins import ATTRIBUTES, Build, Use, joined_text, sliced
 from postline.views.rules.flow import Flow, inverse
-from postline.views.rules.library import CURE, Definition, Imported, Library, Module
+from postline.views.rules.library import CURE, Definition, Imported, Library
+from postline.views.rules.module import Module
 from postline.views.rules.values import (
     EXACT,
     NONE,
@@ -27,11 +28,11 @@ from postline.views.rules.values import (
     scalar,
 )
 from postline.views.sql import operations
+from postline.views.sql.limits import PROGRAM_SIZE_MAX
 from postline.views.sql.literals import Mistyped
 
 SIZE_MAX = 20_000  # Of one rule: its statements and expressions, for each time that they are translated.
 DEPTH_MAX = 60  # Of those, inside one another and through helpers.
-FOLDS = ("builtins.sum", "builtins.any", "builtins.all")
 
 
 class Expressions:
@@ -40,10 +41,7 @@ class Expressions:
         self._library, self._module, self._depth = library, module, 0
         self._locals: set[str] = set()
 
-    def _inline(self, function: Definition, given: Sequence[Value], by_name: Mapping[str, Value]) -> Value:
-        raise NotImplementedError
-
-    def _fold(self, name: str, items: ast.GeneratorExp, start: Value) -> Value:
+    def _call(self, use: Use, node: ast.Call) -> Value:
         raise NotImplementedError
 
     @contextmanager
@@ -55,6 +53,9 @@ class Expressions:
             if self.size > SIZE_MAX or self._depth > DEPTH_MAX:
                 limits = f"{SIZE_MAX:,} operations, or {DEPTH_MAX} inside one another"
                 raise Mistyped(f"With its helpers written out, this has over {limits}.")
+            self._library.size += 1
+            if self._library.size > PROGRAM_SIZE_MAX:
+                raise Mistyped(f"The program's Python has over {PROGRAM_SIZE_MAX:,} operations.")
             yield Use(self.flow, module.spelling(node))
         except Mistyped as error:
             raise module.refusal(node, f"{error} {CURE}") from None
@@ -114,6 +115,19 @@ class Expressions:
             value = self._connective(node, as_truth=True) if isinstance(node, ast.BoolOp) else self.value(node)
             return self._truth(self.flow.kept(value))
 
+    def _learn(self, test: ast.expr, holds: bool) -> None:
+        """Where a test has come out so, some variables are not None."""
+        match test:
+            case ast.UnaryOp(ast.Not(), operand):
+                self._learn(operand, not holds)
+            case ast.BoolOp(operator, terms) if isinstance(operator, ast.And) == holds:
+                for term in terms:
+                    self._learn(term, holds)
+            case ast.Compare(ast.Name() as name, [ast.Is() | ast.IsNot() as operator], [ast.Constant(None)]):
+                self._learn(name, isinstance(operator, ast.IsNot) == holds)
+            case ast.Name(name) if holds:
+                self.flow.note_present(name)
+
     def _truth(self, value: Value) -> Expression:
         return arithmetic.truth(self.flow, parameters.seek(self.flow, value) if isinstance(value, Named) else value)
 
@@ -154,7 +168,7 @@ class Expressions:
             if owner.window:
                 return parameters.read(use, owner, owner.window.element, name)
             owner = self.flow.present(owner, use.sql, owner.cls)
-            return _member(ATTRIBUTES.get(owner.cls, {}), owner, name)(use, owner)
+            return member(ATTRIBUTES.get(owner.cls, {}), owner, name)(use, owner)
         raise Mistyped(f"{name} of {describe(owner)} is not compiled.")
 
     def _result(self, name: str) -> Value:
@@ -168,6 +182,7 @@ class Expressions:
                 if term is not node.values[-1]:
                     holds, is_or = self._truth(value), isinstance(node.op, ast.Or)
                     flow.leave(decided, holds if is_or else inverse(holds), {result: value})
+                    self._learn(term, not is_or)
             flow.variables[result] = value
         return self._result(result)
 
@@ -192,7 +207,9 @@ class Expressions:
         with flow.joining() as chosen:
             with flow.when(self.condition(node.test)) as is_reached:
                 if is_reached:
+                    self._learn(node.test, True)
                     flow.leave(chosen, also={result: flow.kept(self.value(node.body))})
+            self._learn(node.test, False)
             flow.leave(chosen, also={result: flow.kept(self.value(node.orelse))})
         return self._result(result)
 
@@ -207,57 +224,6 @@ class Expressions:
                 return _usable(owner[place], "this")
         raise Mistyped("Only a slice of text, and a constant place in a tuple, are compiled.")
 
-    def _call(self, use: Use, node: ast.Call) -> Value:
-        if not isinstance(node.func, ast.Attribute):
-            return self._call_function(use, self.value(node.func), node)
-        owner, name = self.value(node.func.value), node.func.attr
-        if isinstance(owner, Imported):
-            return self._call_function(use, self._attribute(use, owner, name), node)
-        methods: Mapping[str, Build] = {}
-        if isinstance(owner, Named):
-            methods = parameters.WINDOW_METHODS if owner.element.is_window else parameters.STREAM_METHODS
-        elif isinstance(owner, Scalar):
-            owner = self.flow.present(owner, use.sql, owner.cls)
-            methods = METHODS.get(owner.cls, {})
-        method, (given, by_name) = _member(methods, owner, name), self._arguments(node)
-        return use.apply(method, [owner, *given], by_name)
-
-    def _call_function(self, use: Use, function: Value, node: ast.Call) -> Value:
-        if isinstance(function, Definition):
-            return self._inline(function, *self._arguments(node))
-        name = function.name if isinstance(function, Imported) else ""
-        if name in FOLDS:
-            match node.args:
-                case [ast.GeneratorExp() as items] if not node.keywords:
-                    return self._fold(name, items, constant(0 if name == "builtins.sum" else name == "builtins.all"))
-                case [ast.GeneratorExp() as items, start] if not node.keywords and name == "builtins.sum":
-                    return self._fold(name, items, self.flow.kept(self.value(start)))
-            raise Mistyped(f"Write {describe(function)}(value for row in rows).")
-        if name == "builtins.bool" and len(node.args) == 1 and not node.keywords:
-            return Scalar(self.condition(node.args[0]), Class.BOOL)
-        if name not in FUNCTIONS:
-            raise Mistyped(f"Calling {describe(function)} is not compiled.")
-        given, by_name = self._arguments(node)
-        if name == "builtins.len" and len(given) == 1 and not by_name and _has_rows(given[0]):
-            return self._count(node, given[0])
-        return use.apply(FUNCTIONS[name], given, by_name)
-
-    def _count(self, node: ast.Call, rows: Value) -> Value:
-        self.flow.variables[name := self.flow.hidden_name()] = rows
-        each = ast.comprehension(ast.Name(self.flow.hidden_name(), ast.Store()), ast.Name(name, ast.Load()), [], 0)
-        items = ast.fix_missing_locations(ast.copy_location(ast.GeneratorExp(ast.Constant(1), [each]), node))
-        return self._fold("builtins.sum", items, constant(0))
-
-    def _arguments(self, node: ast.Call) -> tuple[list[Value], dict[str, Value]]:
-        given = [self.value(argument) for argument in node.args]
-        if any(keyword.arg is None for keyword in node.keywords):
-            raise Mistyped("Arguments given by ** are not compiled.")
-        return given, {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
-
-
-def _has_rows(value: Value) -> bool:
-    return isinstance(value, Named) or (isinstance(value, Scalar) and value.cls is Class.LIST)
-
 
 def _usable(value: Value, name: str) -> Value:
     if isinstance(value, Unusable):
@@ -265,7 +231,7 @@ def _usable(value: Value, name: str) -> Value:
     return value
 
 
-def _member(members: Mapping[str, Build], owner: Value, name: str) -> Build:
+def member(members: Mapping[str, Build], owner: Value, name: str) -> Build:
     if name in members:
         return members[name]
     cure = f" These are: {', '.join(members)}." if members else ""

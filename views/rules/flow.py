@@ -67,6 +67,10 @@ class Flow:
                 self.fail(constant(f"{spelling} meets a None").expression)
         return self.computed(given, nullable=False)
 
+    def note_present(self, name: str) -> None:
+        if isinstance(value := self.variables.get(name), Scalar) and isinstance(value.expression, ColumnRef):
+            self.variables[name] = value.holding(replace(value.expression, nullable=False))
+
     def fail(self, reason: Expression) -> None:
         self.statements.append(Raise(reason))
         raise Unreachable

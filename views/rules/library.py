@@ -1,68 +1,22 @@
-"""A program's Python files, as syntax trees: what each name stands for, and which functions are rules."""
+"""All a program's Python: what each name stands for, and which functions are rules."""
 
 from __future__ import annotations
 
 import ast
 import hashlib
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import PurePath
 
 from postline.views.faults import Fault
+from postline.views.rules.module import Module, Refused, is_code, is_remark
 from postline.views.sql.source import Faults
 
 INTERFACE = "postline.views.rules"
 PACKAGE = "__init__"
+_IMPORTS_MAX = 4  # Of one name, through one file after another.
 CURE = "For any Python, make the rule an exit, with compiled=False."
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_DECLARATIONS = (*_DEFINITIONS, ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign)
-_SPELLING_LENGTH_MAX = 60
-
-
-class Refused(Exception):
-    def __init__(self, fault: Fault) -> None:
-        self.fault = fault
-
-
-class Module:
-    def __init__(self, path: str, text: str) -> None:
-        self.path, self.name = path, PurePath(path).stem
-        self.text = text.removeprefix("\N{BYTE ORDER MARK}").replace("\r\n", "\n").replace("\r", "\n")
-        self._lines = self.text.split("\n")
-        self.statements: list[ast.stmt] = []
-        self.bindings: dict[str, list[ast.stmt]] = defaultdict(list)  # The statements that may set each name.
-
-    def parse(self) -> None:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(self.text, self.path)
-                compile(tree, self.path, "exec", dont_inherit=True)  # Some faults of syntax show only here.
-        except SyntaxError as error:
-            line = min(error.lineno or 1, len(self._lines))
-            message = f"This is not Python: {error.msg}."
-            raise Refused(Fault(self.path, line, error.offset or 1, message, self._lines[line - 1])) from None
-        except (ValueError, RecursionError, MemoryError):
-            raise Refused(Fault(self.path, 1, 1, "Python cannot read this file: it is too deep, or no text.")) from None
-        self.statements = [statement for statement in tree.body if not is_remark(statement)]
-        for statement in self.statements:
-            for name in _names_bound(statement):
-                self.bindings[name].append(statement)
-
-    def refusal(self, node: ast.expr | ast.stmt | ast.arg, message: str) -> Refused:
-        line = self._lines[node.lineno - 1]
-        end = node.end_col_offset if node.end_lineno == node.lineno else None
-        first, last = (len(line.encode()[:offset].decode(errors="ignore")) for offset in (node.col_offset, end))
-        return Refused(Fault(self.path, node.lineno, first + 1, message, line, max(last - first, 1)))
-
-    def spelling(self, node: ast.expr | ast.stmt) -> str:
-        """For the reason of a reject."""
-        end = node.end_col_offset if node.end_lineno == node.lineno else None
-        text = self._lines[node.lineno - 1].encode()[node.col_offset : end].decode(errors="ignore")
-        text = text if len(text) <= _SPELLING_LENGTH_MAX else text[: _SPELLING_LENGTH_MAX - 3] + "..."
-        return f"{text} ({PurePath(self.path).name}:{node.lineno})"
 
 
 @dataclass(frozen=True)
@@ -99,6 +53,7 @@ class Library:
         self.rules: list[RuleDefinition] = []
         self.functions: dict[str, list[tuple[Module, ast.FunctionDef]]] = defaultdict(list)  # For SQL, in upper case.
         self.is_complete = True
+        self.size = 0  # The statements and expressions that have been translated.
         if len(self.modules) < len(files):
             faults.record(Fault(min(files), 1, 1, "There is a rules/rules.py too. Give one of them another name."))
         for step in (Module.parse, self._find_functions, self._refuse_code):
@@ -155,23 +110,27 @@ class Library:
             is_absolute = isinstance(statement, ast.ImportFrom) and not statement.level
             if is_absolute and str(getattr(statement, "module", "")).partition(".")[0] == "rules":
                 raise module.refusal(statement, "Import the program's own files by a dot: from .fees import fee")
-            if _is_code(statement) and self.is_complete and all(rule.is_compiled for rule in self.rules):
+            if is_code(statement) and self.is_complete and all(rule.is_compiled for rule in self.rules):
                 raise module.refusal(statement, f"Compiling does not run this file, so this would never run. {CURE}")
 
     def resolve(self, module: Module, name: str, depth: int = 0) -> Definition | Imported | None:
         """What a name at the top level stands for, unless only running the file would tell."""
-        if "*" in module.bindings or depth > len(self.modules):
+        if "*" in module.bindings or depth > _IMPORTS_MAX:
             return None
         if name not in module.bindings:
             return Imported(f"builtins.{name}")
-        match module.bindings[name]:
-            case [ast.FunctionDef() as function] if function.name == name:
-                return Definition(module, function)
-            case [ast.Assign([ast.Name()], value)] | [ast.AnnAssign(ast.Name(), _, ast.expr() as value)]:
+        meanings = {self._meaning(module, statement, name, depth) for statement in module.bindings[name]}
+        return meanings.pop() if len(meanings) == 1 else None
+
+    def _meaning(self, module: Module, statement: ast.stmt, name: str, depth: int) -> Definition | Imported | None:
+        match statement:
+            case ast.FunctionDef() if statement.name == name:
+                return Definition(module, statement)
+            case ast.Assign([ast.Name()], value) | ast.AnnAssign(ast.Name(), _, ast.expr() as value):
                 return Definition(module, value)
-            case [ast.Import(aliases)]:
+            case ast.Import(aliases):
                 return Imported(next((alias.name for alias in aliases if alias.asname == name), name))
-            case [ast.ImportFrom(origin, aliases, level)] if level < 2:
+            case ast.ImportFrom(origin, aliases, level) if level < 2:
                 wanted = next(alias.name for alias in aliases if (alias.asname or alias.name) == name)
                 return self.member(Imported("." * level + (origin or "")), wanted, depth + 1)
         return None
@@ -188,7 +147,7 @@ class Library:
         """Of a definition and all that it may use. Comments and layout do not count."""
         used: dict[ast.stmt, None] = {}
         pending = [(module, statement) for statement in module.bindings[name]]
-        pending += [(each, code) for each in self.modules.values() for code in filter(_is_code, each.statements)]
+        pending += [(each, code) for each in self.modules.values() for code in filter(is_code, each.statements)]
         while pending:
             home, statement = pending.pop()
             if statement not in used:
@@ -230,38 +189,6 @@ def _origins(used: Mapping[ast.stmt, None]) -> list[object]:
         for alias in statement.names
         if (alias.asname or alias.name.partition(".")[0]) in {"*", *names}
     ]
-
-
-def is_remark(node: object) -> bool:
-    return isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
-
-
-def _is_code(statement: ast.stmt) -> bool:
-    if isinstance(statement, ast.If) and not statement.orelse:
-        test = ast.unparse(statement.test)
-        return not test.endswith("TYPE_CHECKING") and test != "__name__ == '__main__'"
-    if isinstance(statement, ast.Assign):
-        return not all(isinstance(target, ast.Name | ast.Tuple) for target in statement.targets)
-    return not isinstance(statement, _DECLARATIONS)
-
-
-def _names_bound(statement: ast.stmt) -> set[str]:
-    names = {name for node in ast.walk(statement) if isinstance(node, ast.Global) for name in node.names}
-    if isinstance(statement, _DEFINITIONS):
-        return names | {statement.name}
-    if isinstance(statement, ast.If) and not _is_code(statement):
-        return names
-    for node in ast.walk(statement):
-        if isinstance(node, _DEFINITIONS):
-            names.add(node.name)
-        elif isinstance(node, ast.alias):
-            names.add(node.asname or node.name.partition(".")[0])
-    return names | names_stored([statement])
-
-
-def names_stored(nodes: Sequence[ast.AST]) -> set[str]:
-    inner = (each for node in nodes for each in ast.walk(node))
-    return {each.id for each in inner if isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Load)}
 
 
 def _digest(trees: object) -> str:

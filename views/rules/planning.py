@@ -14,7 +14,8 @@ from postline.views.plan.program import Element
 from postline.views.plan.types import Kind
 from postline.views.rules.arithmetic import as_decimal
 from postline.views.rules.flow import Unreachable
-from postline.views.rules.library import CURE, Library, Module, Refused, RuleDefinition
+from postline.views.rules.library import CURE, Library, RuleDefinition
+from postline.views.rules.module import Module, Refused
 from postline.views.rules.parameters import why_read_only
 from postline.views.rules.statements import Translator
 from postline.views.rules.values import CLASSES, NONE, Class, Fields, Named, Scalar, Value, describe, of_column

@@ -136,8 +136,9 @@ def scalar(value: Value, *classes: Class) -> Scalar:
 
 def column_named(columns: Sequence[Column], title: str, name: str) -> int:
     """As in SQL, case does not count."""
-    names = [column.name for column in columns if not column.hidden]
+    folded = name.lower()
     for index, column in enumerate(columns):
-        if column.name.lower() == name.lower() and not column.hidden:
+        if column.name.lower() == folded and not column.hidden:
             return index
+    names = [column.name for column in columns if not column.hidden]
     raise Mistyped(f"{title} has no column {name}.{did_you_mean(name, names)}")
