@@ -17,7 +17,7 @@ from postline.views.runtime.rows import VACANT, is_live
 from postline.views.runtime.table import Reach
 from postline.views.staging import Int, Span, Var, block, either, loop, select, when
 
-_TEXT_BYTES_A_ROW = 6  # As a power of two. Text that is written counts towards the event's limit as rows do.
+_ROW_TEXT_SHIFT = 4  # Each 16 bytes of text that are written count as a row, towards the limit of an event.
 
 
 class OpenedWindow:
@@ -91,4 +91,4 @@ class OpenedWindow:
 def count_text(site: Site, values: Row) -> None:
     """A table keeps all the text that an event writes, even to one place, so a loop must not write without end."""
     if lengths := [value.canonical().text.length for value in values if value.type.is_bytes]:
-        site.fan_out(sum(lengths, Int.of(0)) >> _TEXT_BYTES_A_ROW)
+        site.fan_out(sum(lengths, Int.of(0)) >> _ROW_TEXT_SHIFT)
