@@ -47,7 +47,7 @@ def reused_engines():
 
     def borrow(engine, program, *, cold_memory=None, seed=None, keeps_parked=(), **options):
         """Every program here can park, so `keeps_parked` changes nothing."""
-        spare = _spare[program.fingerprint, repr(options)]
+        spare = _spare[repr(program.elements), repr(options)]  # Mixtures of versions share a fingerprint.
         compiled = spare.pop() if spare else _Compiled(program, options)
         compiled.reset()
         lent.append((spare, compiled))
