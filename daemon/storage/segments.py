@@ -36,7 +36,7 @@ class Segments:
         segments = numbered(folder, SEGMENT)
         if not segments:
             raise Damaged(folder, "it holds no segment")
-        self.first_commit = max(min(segments), self.start)  # The oldest that it still holds.
+        self.first_commit = self.start  # The oldest that it should hold. A segment that is gone since is damage.
         self._last_path = path = segments[max(segments)]
         with FrameReader(path, log_id) as reader:
             self.last_commit, self._whole_bytes = _last_whole_commit(reader, max(segments), self.watermark)

@@ -295,3 +295,13 @@ def test_a_large_register_is_read_from_a_snapshot_onto_disk(tmp_path, monkeypatc
             "register/rejects": rows,
         }
     assert sum(sizes) == len(rows) // 2
+
+
+def test_a_first_segment_that_is_lost_is_not_blamed_on_retention(tmp_path, monkeypatch):
+    monkeypatch.setattr(log, "SEGMENT_BYTES", 1)
+    write(tmp_path, [commit(1)], [commit(2)])
+    segments(tmp_path)[0].unlink()
+    with open_folder(tmp_path, PROGRAM) as data:
+        assert data.log.first_commit == 1
+        with pytest.raises(UserError, match=r"01\.log is damaged: it is missing"):
+            list(data.log.outbound(0, ["journal"]))
