@@ -1,6 +1,7 @@
 """Try a range of seeds, and print each that fails with its program: `python -m tests.views.fuzz 0:1000`."""
 
 import argparse
+import gc
 import sys
 import traceback
 from concurrent.futures import ProcessPoolExecutor
@@ -22,11 +23,13 @@ def try_quickly(*arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", help="FIRST:END, without END itself")
-    parser.add_argument("--small", action="store_true", help="one to three views and three turns, not optimised")
+    parser.add_argument("--small", action="store_true", help="one or two views and two turns, not optimised")
     arguments = parser.parse_args()
     seeds = range(*map(int, arguments.seeds.split(":")))
-    size, turns, attempt = ((1, 3), 3, try_quickly) if arguments.small else ((3, 6), TURNS, try_dataflow)
-    new_pool = partial(ProcessPoolExecutor, 1, max_tasks_per_child=SEEDS_A_PROCESS)
+    size, turns, attempt = ((1, 2), 2, try_quickly) if arguments.small else ((3, 6), TURNS, try_dataflow)
+    new_pool = partial(
+        ProcessPoolExecutor, 1, initializer=partial(gc.set_threshold, 50_000), max_tasks_per_child=SEEDS_A_PROCESS
+    )
     programs = views = failures = 0
     pool = new_pool()
     for seed in seeds:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import struct
+from array import array
 from collections.abc import Sequence
 from functools import reduce
 
@@ -152,13 +152,19 @@ class Packed:
     """Arguments for compiled code, which stay alive as long as this does. None is an empty span."""
 
     def __init__(self, arguments: Sequence[int | pa.Buffer | bytes | Packed | None]) -> None:
-        self._arguments = [pa.py_buffer(item) if isinstance(item, bytes) else item for item in arguments]
+        alive: list[object] = [*arguments]
         words: list[int] = []
-        for item in self._arguments:
-            words += (item or 0, 0) if item is None or isinstance(item, int) else (item.address, item.size)
-        self._words = pa.py_buffer(struct.pack(f"{len(words)}q", *words))
-        self.address: int = self._words.address
-        self.size: int = self._words.size
+        for item in arguments:
+            if isinstance(item, int) or item is None:
+                words += item or 0, 0
+            elif isinstance(item, bytes):
+                alive.append(buffer := pa.py_buffer(item))
+                words += buffer.address, buffer.size
+            else:
+                words += item.address, item.size
+        self._alive, self._words = alive, array("q", words)
+        self.address: int = self._words.buffer_info()[0]
+        self.size: int = 8 * len(words)
 
 
 class Arguments:
