@@ -5,19 +5,20 @@ totals of its own, so if its rule has changed it is worked out afresh from its s
 old engine is unharmed, and can go on instead.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
 
+from postline.views.carrying import Keepers, Unmatched, carried_columns
 from postline.views.conforming import conformed
 from postline.views.engine import Engine
 from postline.views.operators.transaction import Transaction
 from postline.views.operators.uses import USE_PREFIX
 from postline.views.operators.window import Window
-from postline.views.plan.expressions import columns_read
 from postline.views.plan.program import Access, Element
+from postline.views.plan.types import Column
 from postline.views.runtime.buffer import attempt
 from postline.views.runtime.rows import Rows
 from postline.views.runtime.table import Table
@@ -38,7 +39,15 @@ class Succession:
         self.altered: set[str] = set()  # The windows whose rows may differ.
         self._stale: set[str] = set()
         nodes = new.dataflow.nodes
+        keepers = Keepers(new.dataflow), Keepers(old.dataflow)
+        followed = {
+            name: _columns_followed(name, rows, old.view_state[name], *keepers)
+            for name, rows in new.view_state.items()
+            if name in old.view_state and rows in keepers[0].by_table
+        }
         for element in new.dataflow.program.elements:
+            if followed.get(f"{element.name.lower()}.0") and element.is_window:  # Its totals have changed places.
+                self.altered.add(element.name)
             self._compare(element)
         for node in reversed(nodes.values()):
             if node.element.name in self._stale:
@@ -46,12 +55,11 @@ class Succession:
         if expiring := [nodes[name].element for name in self._stale & new.dataflow.clocks.all.keys()]:
             raise CannotCarry(f"{expiring[0].title} cannot keep the ages of its rows under the new rule. {_CURE}")
         stale = {id(table) for name in self._stale for table in nodes[name].tables}
-        self._carried = [
-            name for name, rows in new.view_state.items() if id(rows) not in stale and name in old.view_state
-        ]
-        for name in self._carried:
-            if not _can_hold(new.view_state[name], old.view_state[name]):
-                raise CannotCarry(f"The totals that {_title(name)} keeps have other columns or types now. {_CURE}")
+        self._carried = {
+            name: _columns_followed(name, rows, old.view_state[name], *keepers)
+            for name, rows in new.view_state.items()
+            if id(rows) not in stale and name in old.view_state
+        }
         sources = {source for name in self._stale for source in nodes[name].element.sources} - self._stale
         self._seeding = [
             new.dataflow.arena.kernel(partial(self._seed, window, Transaction(new.dataflow, new.waits, nodes[name])))
@@ -75,8 +83,6 @@ class Succession:
             if not (is_alike and (element.name in new.windows) == (element.name in old.windows)):
                 self._stale.add(element.name)
                 self.altered.add(element.name)
-        elif before and before.is_window and (moved := [*_moved_totals(before, element)]):
-            raise CannotCarry(f"{element.title}.{moved[0]} is made of other totals now. {_CURE}")
 
     def _seed(self, window: Window, transaction: Transaction, _: Arguments) -> None:
         @routine
@@ -107,7 +113,7 @@ class Succession:
 
 def take_over_inputs(new: Engine, old: Engine) -> None:
     """The ids, the parked events and the count of late rows. `new` keeps parked events wherever `old` has any."""
-    _take_over(new, old, new.input_state.keys() & old.input_state.keys())
+    _take_over(new, old, {name: {} for name in new.input_state.keys() & old.input_state.keys()})
     for name in new.input_cells.keys() & old.input_cells.keys():
         new.input_cells[name].held = old.input_cells[name].held
     for name in new.ids.keys() & old.ids.keys():
@@ -115,46 +121,51 @@ def take_over_inputs(new: Engine, old: Engine) -> None:
     new.next_event = old.next_event
 
 
-def _take_over(new: Engine, old: Engine, names: Iterable[str]) -> None:
-    for name in names:
+def _take_over(new: Engine, old: Engine, tables: Mapping[str, Mapping[str, str]]) -> None:
+    """Each table comes with those of its columns that follow one of another name."""
+    for name, renamed in tables.items():
         mine, theirs = new.savers[name], old.savers[name]
-        if mine.rows.is_like(theirs.rows):
+        if not renamed and mine.rows.is_like(theirs.rows):
             mine.rows.take_over(theirs.rows)
-        else:
-            rows = theirs.every()
-            for field in mine.schema:
-                if field.name.startswith(USE_PREFIX) and field.name not in rows.column_names:
-                    rows = rows.append_column(field, [pa.repeat(pa.scalar(0, field.type), len(rows))])
-            try:
-                mine.load(conformed(rows, mine.schema))
-            except pa.ArrowInvalid as error:
-                raise CannotCarry(f"What {_title(name)} keeps does not fit its new types: {error}. {_CURE}") from None
-            if isinstance(mine.rows, Table):
-                mine.rows.mark_all()
+            continue
+        rows = theirs.every()
+        columns = dict(zip(rows.column_names, rows.columns, strict=True)) | {a: rows[b] for a, b in renamed.items()}
+        for field in (field for field in mine.schema if field.name.startswith(USE_PREFIX)):
+            columns.setdefault(field.name, pa.repeat(pa.scalar(0, field.type), len(rows)))
+        try:
+            mine.load(conformed(pa.table(columns), mine.schema))
+        except pa.ArrowInvalid as error:
+            raise CannotCarry(f"What {_title(name)} keeps does not fit its new types: {error}. {_CURE}") from None
+        if isinstance(mine.rows, Table):
+            mine.rows.mark_all()
 
 
 def _title(table: str) -> str:
     return table.rpartition(".")[0].split()[0]
 
 
-def _can_hold(new: Rows, old: Rows) -> bool:
-    """Columns may be added if they can be NULL, and may have other numbers of digits."""
+def _columns_followed(name: str, new: Rows, old: Rows, keepers: Keepers, old_keepers: Keepers) -> dict[str, str]:
+    """Those that follow one of another name. Totals may be dropped, and other rows may gain nullable columns."""
+    try:
+        totals = carried_columns(keepers, old_keepers, new, old)
+    except Unmatched as error:
+        raise CannotCarry(f"{_title(name)} cannot carry its totals forward: {error}. {_CURE}") from None
     mine, theirs = (
         {each.name.lower(): each for each in rows.layout.columns if not each.name.startswith(USE_PREFIX)}
         for rows in (new, old)
     )
-    added = (column for name, column in mine.items() if name not in theirs)
-    keys = ([rows.layout.columns[n].name.lower() for n in getattr(rows, "key", ())] for rows in (new, old))
-    return (
-        all(column.nullable for column in added)
-        and len({*map(tuple, keys)}) == 1
-        and all(
-            name in mine
-            and replace(mine[name].type, precision=column.type.precision) == column.type
-            and mine[name].nullable >= column.nullable
-            for name, column in theirs.items()
-        )
-    )
+    followed = {column: theirs.get((totals or {}).get(column, column)) for column in mine}
+    keys = {tuple(rows.layout.columns[n].name.lower() for n in getattr(rows, "key", ())) for rows in (new, old)}
+    is_whole = totals is not None or (len(keys) == 1 and theirs.keys() <= mine.keys())
+    if not (is_whole and all(_can_hold(mine[column], before) for column, before in followed.items())):
+        raise CannotCarry(f"The rows that {_title(name)} keeps have other columns, types or scales now. {_CURE}")
+    return {column: before for column, before in (totals or {}).items() if column != before}
+
+
+def _can_hold(new: Column, old: Column | None) -> bool:
+    if old is None:
+        return new.nullable
+    return replace(new.type, precision=old.type.precision) == old.type and new.nullable >= old.nullable
 
 
 def _shown(window: Element) -> object:
@@ -164,16 +175,3 @@ def _shown(window: Element) -> object:
 
 def _rule(window: Element) -> Element:
     return replace(window, access=Access.LOCAL, parks=True, common_key=())
-
-
-def _moved_totals(before: Element, after: Element) -> Iterator[str]:
-    """Totals are carried by their places, so each column that stays must still be made of the same ones."""
-    if before.grouping and after.grouping:
-        read = {
-            column.name.lower(): {*columns_read(value)}
-            for column, value in zip(before.columns, before.grouping.columns, strict=True)
-        }
-        for column, value in zip(after.columns, after.grouping.columns, strict=True):
-            was = read.get(column.name.lower())
-            if was and was.isdisjoint(columns_read(value)):
-                yield column.name

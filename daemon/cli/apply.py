@@ -66,6 +66,8 @@ def _described(report: Mapping[str, Any]) -> Iterator[str]:
     for word in ("added", "changed", "removed"):
         if report[word]:
             yield f"{word.capitalize()}: {', '.join(report[word])}"
+    if not (report["added"] or report["changed"]):
+        yield "No view was added or changed, so nothing was computed again."
     if report["events_replayed"]:
         yield f"Replayed {report['events_replayed']:,} events."
     for name, window in report["windows"].items():

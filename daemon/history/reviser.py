@@ -218,7 +218,7 @@ class Reviser:
             rework.hand_over(engine)
             if configuration:
                 books.workshop = replace(books.workshop, adapters=configuration.adapters)
-            books.adopt(rework.timeline.program, engine)
+            books.adopt(rework.program, engine)
             return books.revise(revision, rework.differences.deletions(), now_us)
 
         async with nullcontext() if is_dry else self._hand_over(compared, configuration):

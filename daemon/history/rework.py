@@ -30,6 +30,7 @@ class Rework:
         self._folder, self._live, self._old = folder, books.engine, books.program
         self._is_repeat = revision.commit != NOT_YET
         self.timeline = books.timeline.then(revision)
+        self.program = self.timeline.program if revision.texts else self._old
         self.scope = Scope.of(self._old, self.timeline)
         parking = [name for name in self._live.parking_inputs if revision.texts]
         self._new_engine = partial(workshop.engine, keeps_parked=parking)
@@ -140,4 +141,4 @@ def repeat(folder: DataFolder, books: Books, revision: Revision) -> None:
     rework = Rework(folder, books, revision, books.workshop)
     rework.begin()
     rework.hand_over(engine := rework.finish(revision.commit - 1, books.now_us))
-    books.adopt(rework.timeline.program, engine)
+    books.adopt(rework.program, engine)

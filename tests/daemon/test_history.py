@@ -245,6 +245,10 @@ async def test_restating_adjusts_just_the_events_affected_and_a_closed_period_re
         assert await books.settled() == {"A": 0, "B": 39}
         assert [line["usd"] for line in books.sink.journal[6:]] == [-60, 180, 60, -180]
 
+        await books.post("closed", {"day": day(20), "_op": "delete"})
+        await books.post("rates", rate(15, 2))
+        assert await books.settled() == {"A": 0, "B": 69}
+
 
 @in_loop
 async def test_keep_carries_totals_and_a_later_rebuild_leaves_each_rule_to_its_time(tmp_path):
@@ -300,7 +304,12 @@ async def test_a_dry_run_and_a_refusal_change_nothing(tmp_path):
         for old, new, history, reason in [
             ("* r.rate", "/ (p.amount - 30)", "rebuild", "event 4 of pays would be rejected arithmetic"),
             ("a.account = p.account", "a.branch = p.account", "rebuild", "event 3 of pays would park"),
-            ("SUM(usd) AS usd", "SUM(usd) AS usd, MAX(day) AS latest", "keep", "totals that balances keeps"),
+            (
+                "SUM(usd) AS usd",
+                "SUM(usd) AS usd, MAX(day) AS latest",
+                "keep",
+                "its column latest follows no one total",
+            ),
             ("amount DECIMAL(12, 2)", "amount DECIMAL(12, 3)", "rebuild", "amount has gone or changed"),
         ]:
             with pytest.raises(UserError, match=reason):

@@ -23,54 +23,54 @@ class GroupedWindow(Window):
         self, site: Site, element: Element, clock: Clock | None, grouping: Grouping, *, append_only: bool
     ) -> None:
         self._grouping = grouping
-        self._totals = Totals(site, grouping.keys, grouping.aggregates, retractable=not append_only)
+        self.totals = Totals(site, grouping.keys, grouping.aggregates, retractable=not append_only)
         super().__init__(site, element, clock, append_only=append_only)
-        self.tables += self._totals.bags
-        self._bags = [(bag, bag.ordered(self._totals.key)) for bag in self._totals.bags if element.retention]
+        self.tables += self.totals.bags
+        self._bags = [(bag, bag.ordered(self.totals.key)) for bag in self.totals.bags if element.retention]
 
     def _stored(self) -> tuple[Sequence[Column], Sequence[int]]:
-        return self._totals.columns, self._totals.key
+        return self.totals.columns, self.totals.key
 
     def reaches(self) -> list[Reach]:
-        return self._totals.reaches(self.table)
+        return self.totals.reaches(self.table)
 
     def show(self, record: Record, showing: Block, again: Bool = TRUE) -> Row:
         if self.ageing:
             showing.leave(self.ageing.is_open(record))
-        evaluate = Evaluator(self._site.repeating(again), self._totals.read(record))
+        evaluate = Evaluator(self._site.repeating(again), self.totals.read(record))
         if self._grouping.having:
             showing.leave(~evaluate(self._grouping.having).is_true)
         return [evaluate(column) for column in self._grouping.columns]
 
     def _latest(self, record: Record, showing: Block) -> Row:
         """Whether or not it is shown, so that a group which is open or fails HAVING expires too."""
-        evaluate = Evaluator(Site(self._site.workspace, self._site.owner, True, TRUE), self._totals.read(record))
+        evaluate = Evaluator(Site(self._site.workspace, self._site.owner, True, TRUE), self.totals.read(record))
         return LazyRow(len(self._grouping.columns), lambda column: evaluate(self._grouping.columns[column]))
 
     def take(self, row: Row, retracts: Bool, time: Int) -> None:
-        key = self._totals.key_of(row, retracts)
+        key = self.totals.key_of(row, retracts)
         group = self.table.obtain(key)
         if self.ageing:
             self.ageing.stamp(group, time, keeps_latest=is_live(group))
             if self.element.closes_at:
                 with when(~is_live(group)):
                     self.ageing.open_until(group, time_of(Evaluator(self._site, key)(self.element.closes_at), NO_TIME))
-        self._totals.fold(group, key, row, retracts)
-        group["state"] = state_unless(retracts & self._totals.is_empty(group) if self.element.key else FALSE)
+        self.totals.fold(group, key, row, retracts)
+        group["state"] = state_unless(retracts & self.totals.is_empty(group) if self.element.key else FALSE)
 
     def _finish_round(self) -> None:
         """Also computes each changed row, so that a fault shows now."""
         computes = any(isinstance(value, Call) for value in (self._grouping.having, *self._grouping.columns))
-        if computes or self._totals.need_finishing:
+        if computes or self.totals.need_finishing:
             with self.table.each_of_round() as (_, group):
-                self._totals.finish(group)
+                self.totals.finish(group)
                 with self.shown(group, again=FALSE):
                     pass
 
     def expire(self, record: Record) -> None:
         """A row that comes later starts the group afresh."""
         super().expire(record)
-        for index, column in enumerate(self._totals.columns[len(self._totals.key) :], len(self._totals.key)):
+        for index, column in enumerate(self.totals.columns[len(self.totals.key) :], len(self.totals.key)):
             record.set(index, Datum.null_of(column.type))
         for bag, ordering in self._bags:
             with ordering.each_live(self.table.key_of(record)) as (row, _):

@@ -68,7 +68,7 @@ class Ids:
             named = [*listing((column.name for column in self._stream.key_columns), self.id_of(row))]
             for condition, words in (
                 (verdict == PARKED, " is already parked"),
-                (verdict != PARKED, " has already been rejected, so a corrected record needs a new id"),
+                (verdict != PARKED, " has already been rejected or dropped, so a corrected record needs a new id"),
                 (~repeats, " was already sent with other values"),
             ):
                 with when(condition):

@@ -27,6 +27,7 @@ class Pipe:
         self.select, self._site, self._look_up = select, site, look_up
         self.lookups: list[LookupStep] = []
         self.tables: list[Table] = []
+        self.running: list[tuple[Running, Totals, Table]] = []
         self.reaches: list[Reach] = []
         self._types = [column.type for column in source.columns]
         self._stages = [self._stage(step) for step in select.steps]
@@ -53,6 +54,7 @@ class Pipe:
             case Running():
                 totals = Totals(self._site, step.partition, step.aggregates)
                 self.tables += [table := Table(self._site.arena, totals.columns, totals.key), *totals.bags]
+                self.running.append((step, totals, table))
                 self.reaches += totals.reaches(table)
                 self._types += [aggregate.type for aggregate in step.aggregates]
                 return partial(_running, totals, table)

@@ -1,6 +1,6 @@
 """The running totals of a group, in one record: its keys, a count of its rows, and each aggregate's own columns."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from postline.views.functions.evaluator import Evaluator
 from postline.views.functions.site import Site
@@ -26,14 +26,24 @@ class Totals:
         self._rows = self._add_column(BIGINT, False)
         self._ranked_bags: dict[Hashable, Bag] = {}
         self._accumulators: dict[Hashable, Accumulator] = {}
-        for aggregate in sorted(aggregates, key=lambda each: each.function is AggregateFunction.COUNT):
+        self._stored: dict[Hashable, range] = {}
+        self._counts_last = sorted(aggregates, key=lambda each: each.function is AggregateFunction.COUNT)
+        for aggregate in self._counts_last:
             if aggregate.argument and _identity(aggregate) not in self._accumulators:  # A SUM counts too.
+                first = len(self.columns)
                 self._accumulators[_identity(aggregate)] = self._accumulator(aggregate, aggregate.argument)
+                self._stored[_identity(aggregate)] = range(first, len(self.columns))
         self.bags = [each.bag for each in self._accumulators.values() if each.bag]
 
     @property
     def need_finishing(self) -> bool:
         return self._retractable or any(each.argument and each.argument.type.is_wide for each in self._aggregates)
+
+    def shares(self) -> Iterator[tuple[list[Aggregate], range]]:
+        """The aggregates that share some of the columns, and those columns."""
+        for identity, stored in self._stored.items():
+            if stored:
+                yield [each for each in self._counts_last if _identity(each) == identity], stored
 
     def _add_column(self, kind: Type, nullable: bool) -> int:
         self.columns.append(Column(f"total{len(self.columns)}", kind, nullable))

@@ -104,11 +104,12 @@ class Transaction:
 
     def _note_late_rows(self, window: Window) -> None:
         program, lateness = self._dataflow.program, self._dataflow.lateness
+        restates = any(program[name].restates for name in upstream_windows(program, [window.element.name]))
         with count(window.table.images.count.value) as image:
-            firsts = [uses.first_served(image) for uses in window.uses.values()]
+            firsts = [uses.first_served(image, restates) for uses in window.uses.values()]
             with when((first := reduce(Int.min, firsts)) != END_OF_TIME):
                 lateness.late_rows[window.element.title].value += 1
-                if any(program[name].restates for name in upstream_windows(program, [window.element.name])):
+                if restates:
                     lateness.first_affected.value = lateness.first_affected.value.min(first)
 
     def _undo(self, status: Int) -> None:

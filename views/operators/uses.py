@@ -23,8 +23,8 @@ USE_PREFIX = "_use "  # Of the stored columns. They are a guide to restating, an
 
 
 def use_columns(lookups: int) -> list[Column]:
-    """For each lookup: the first event's number plus one, or 0, and the latest moment's rank."""
-    return [Column(f"{USE_PREFIX}{n}", BIGINT, nullable=False) for n in range(2 * lookups)]
+    """For each lookup: the first event plus one, or 0; the latest moment's rank; and whether it came late."""
+    return [Column(f"{USE_PREFIX}{n}", BIGINT, nullable=False) for n in range(3 * lookups)]
 
 
 class Lateness:
@@ -37,13 +37,14 @@ class Lateness:
 
 
 class Uses:
-    """Of one window by one lookup. Its two columns start at `column`, and the window's own end at `width`."""
+    """Of one window by one lookup. Its columns start at `column`, and the window's own end at `width`."""
 
     def __init__(
         self, lateness: Lateness, table: Table, ordering: Ordering, as_of: AsOf, width: int, column: int
     ) -> None:
         self._lateness, self._table, self._ordering = lateness, table, ordering
         self._as_of, self._width, self._first, self._latest = as_of, width, column, column + 1
+        self._came_late = column + 2
         self._backwards = as_of.comparison in (Function.GREATER, Function.GREATER_OR_EQUAL)
         types = {as_of.value.type, table.layout.columns[as_of.column].type}
         self._is_ranked = types <= {DATE, TIMESTAMP} or types == {BIGINT}
@@ -71,14 +72,15 @@ class Uses:
         record.set(self._latest, Datum.of_int(latest))
 
     @routine
-    def first_served(self, image: Int) -> Int:
+    def first_served(self, image: Int, restates: bool) -> Int:
         """For a change that an event is about to keep: the first event that it would have served, or END_OF_TIME."""
         before = self._table.images.at(image)
         after, first = self._table.at(row := before["twin"]), Var(before.get(self._first).number)
         with either(is_live(before)) as (changed, added):
             with changed, when(is_live(after)):
                 is_same = same_rows(before.in_place()[: self._width], after.in_place()[: self._width])
-                first.value = select(is_same, Int.of(0), first.value)
+                was_refused = before.get(self._came_late).number != 0  # Or restating would have cleared it.
+                first.value = select(is_same & ~was_refused, Int.of(0), first.value)
             with added, when(is_live(after)):
                 group = self._ordering.group([after.get(column) for column in self._ordering.group_key])
                 earlier = self._ordering.neighbour(group["root"], row, self._backwards)
@@ -89,4 +91,7 @@ class Uses:
                 with when(its_latest >= self._rank(after.get(self._as_of.column))):
                     first.value = its_first
                     self._set(after, its_first, its_latest)
+        if restates:
+            with when(first.value != 0):
+                after.set(self._came_late, Datum.of_int(1))
         return select(first.value == 0, Int.of(END_OF_TIME), first.value - 1)
