@@ -12,6 +12,7 @@ from postline.daemon.storage.id_shelf import IdShelf
 from postline.daemon.surroundings import run_on
 from postline.views.runtime.id_entries import compile_for_runs
 
+_BACKLOG_RUNS_MAX = 10
 _RETRY_SECONDS = 10.0
 _logger = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class Shelver:
             await run_on(loop.executors.background, self._compile)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._keep(lambda: any(map(IdShelf.unwritten, self._shelves)), self.flush))
-                tasks.create_task(self._keep(lambda: any(map(IdShelf.mergeable, self._shelves)), self._merge))
+                tasks.create_task(self._keep(self._is_merge_due, self._merge))
         finally:
             self._stopped.set()
 
@@ -45,6 +46,11 @@ class Shelver:
             for shelf, run in runs:
                 await run_on(self._loop.executors.background, partial(shelf.write, run, commit))
         self._loop.changed.notify()
+
+    def _is_merge_due(self) -> bool:
+        """While the sources are far behind it is put off, until testing so many filters costs as much."""
+        due = (shelf for shelf in self._shelves if len(shelf.runs) > _BACKLOG_RUNS_MAX * self._loop.has_backlog)
+        return any(map(IdShelf.mergeable, due))
 
     async def _merge(self) -> None:
         for shelf in self._shelves:

@@ -2,7 +2,7 @@
 
     heading, the entries, frames (each block's first word and checksum; the filter), the offset of the first frame
 
-Only the blocks' words and checksums and the filter stay in memory, which is 2.6 bytes an id.
+Only the blocks' words and checksums and the filter stay in memory, which is 2.9 bytes an id.
 """
 
 import os

@@ -5,19 +5,21 @@ hash, with its lowest bit set and its highest clear. Recent entries lie in an Id
 fingerprints but for collisions. Older ones are in sorted runs, each with a filter that rules out nearly all others.
 """
 
+from functools import reduce
+
 import pyarrow as pa
 
-from postline.views.runtime.buffer import Arena, Buffer
+from postline.views.runtime.buffer import Arena, Buffer, Memory
 from postline.views.runtime.datum import Row
 from postline.views.runtime.hashing import hash_row, mix
 from postline.views.staging import Arguments, Bool, Int, Kernel, Span, Var, block, count, loop, select, when
 
 FINGERPRINT_BYTES, ENTRY_BYTES = 16, 24
 ENTRY = pa.binary(ENTRY_BYTES)
-FILTER_BITS = 20  # For each entry. About one other id in 2,000 passes.
+FILTER_BITS = 22  # For each entry. About one other id in 4,000 passes.
 _FILTER_BLOCK_BYTES = 32
 _OVERFLOW_SLOTS = 4096  # Past the last home, so that probing never wraps around.
-_AHEAD = 16
+_AHEAD = 32
 
 
 def fingerprint(key: Int, values: Row) -> Int:
@@ -72,7 +74,7 @@ class IdTable:
 
     def entries(self) -> pa.Buffer:
         """A copy, sorted."""
-        entries = pa.allocate_buffer(ENTRY_BYTES * (self.count.held + 1))
+        entries = pa.py_buffer(Memory().new(ENTRY_BYTES * (self.count.held + 1)))  # Huge pages fault less.
         _gather(self._slots.view(), entries)
         return entries.slice(0, ENTRY_BYTES * self.count.held)
 
@@ -198,7 +200,7 @@ def add_to_filter(arguments: Arguments) -> None:
 
 def _passes(bits: Span, mark: Int) -> Bool:
     words = bits.part(_block_offset(bits, mark), _FILTER_BLOCK_BYTES)
-    return sum(((mask & ~words.get(word) != 0).as_int() for word, mask in enumerate(_masks(mark))), Int.of(0)) == 0
+    return reduce(Int.__or__, (mask & ~words.get(word) for word, mask in enumerate(_masks(mark)))) == 0
 
 
 def candidates(bits: pa.Buffer, fingerprints: pa.Buffer) -> set[bytes]:
