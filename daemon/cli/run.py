@@ -9,6 +9,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from postline.daemon.cli.allocators import keep_freed_memory
 from postline.daemon.cli.stopping import exit_at_once_on_signal, run_until_signal
 from postline.daemon.errors import UserError
 from postline.daemon.http.address import DEFAULT_ADDRESS, DEFAULT_URL, Address
@@ -33,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     exit_at_once_on_signal()
+    keep_freed_memory()
     from postline.daemon.configuration import load
     from postline.daemon.http.access import Gate
     from postline.daemon.http.server import Listener
