@@ -1,71 +1,36 @@
 """The books: the engine, together with the counts and the register that account for every event given to it.
 
-Posting an arrival gives an Entry, which holds all that is needed to post it again. Like the engine, the books do no
-I/O, read no clock, and may be called by one thread at a time.
+Posting an arrival gives an Entry, which holds all that is needed to post it again. The books read no clock, do no I/O
+but to recall old ids, and may be called by one thread at a time.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 
 import pyarrow as pa
 
 from postline.adapters.arrivals import Arrival
-from postline.adapters.rejects import REJECTS
+from postline.daemon.entry import NO_ANSWERS, Entry, evidence_of, refusals_of, same_postings, tally
 from postline.daemon.history.revision import Revision, decoded, encoded
 from postline.daemon.history.timeline import Timeline
 from postline.daemon.interventions import Carried, Intervention
-from postline.daemon.register import EVIDENCE, Register, where, with_reasons
+from postline.daemon.register import Register, with_reasons
 from postline.daemon.spills import Spills
 from postline.daemon.workshop import Workshop
 from postline.views.conforming import respelled
 from postline.views.engine import Engine
-from postline.views.events import ANSWERS, Events, Outcome, Posting, Time
+from postline.views.events import Events, Outcome, Posting, Time
 from postline.views.operators.clocks import NO_TIME
 from postline.views.plan.program import Program
-from postline.views.plan.types import TIMESTAMP
 from postline.views.runtime.transfer import Copy
 from postline.views.sql.versions import texts_of
 
 HISTORY_TABLE = "history"
-_NO_ANSWERS = ANSWERS.empty_table()
-_NO_EVIDENCE = EVIDENCE.empty_table()
-_VERDICT = ["event", "input", "row", "outcome", "code", "repeat"]  # A reason's wording may differ between releases.
-_GENERATED_VERDICT = ["event", "window", "code"]
 
 
 class Diverged(Exception):
     """A replay did not give the answers that were logged."""
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One arrival and what became of it."""
-
-    events: Events
-    posting: Posting
-    refusals: pa.Table = field(default_factory=lambda: _NO_ANSWERS)  # The decoders' rejections: ANSWERS, by event.
-    evidence: pa.Table = field(default_factory=lambda: _NO_EVIDENCE)  # Of the events that were filed.
-    ignored_fields: Mapping[str, int] = field(default_factory=dict)
-    rejects: pa.Table | None = None  # Those that it added to `Books.rejects`. A replay does not need them.
-    spilled: Sequence[str] = ()  # The streams whose ids left the engine just before it.
-    withdrawals: pa.Table | None = None  # What an operator dropped or retried with it, as WITHDRAWALS.
-    revision: Revision | None = None  # It takes effect just before the entry's pass.
-    adjusted: int | None = None  # It has no pass, and its streams are adjustments: so many frames are then out.
-
-    @property
-    def streams(self) -> Mapping[str, pa.Table]:
-        """The records for sinks: those of output streams, and the rejects."""
-        return self.posting.streams if self.rejects is None else {**self.posting.streams, REJECTS.name: self.rejects}
-
-    @property
-    def answers(self) -> pa.Table:
-        """The engine's answers and the decoders' refusals. A retry has a NULL `row`; the rest are in event order."""
-        if not self.refusals.num_rows:
-            return self.posting.answers
-        if not self.posting.answers.num_rows:
-            return self.refusals
-        return pa.concat_tables([self.posting.answers, self.refusals]).sort_by("event")
 
 
 class Books:
@@ -97,7 +62,7 @@ class Books:
         events = Events(records, arrival.order, time, self.spills.recall(records), carried.dropped, carried.woken)
         posting = self.engine.post(events)
         ignored = {name: part.decoded.ignored_fields for name, part in arrival.parts.items()}
-        refusals = self._refusals(arrival, posting.first_event)
+        refusals = refusals_of(arrival, self._names, posting.first_event)
         entry = Entry(
             events, posting, refusals, ignored_fields=ignored, spilled=spilled, withdrawals=carried.withdrawals
         )
@@ -105,7 +70,7 @@ class Books:
             self.register.withdraw(entry.withdrawals)
         answers, rejects = entry.answers, []
         if self._count(entry, answers):
-            entry = replace(entry, evidence=self._evidence(arrival, answers, now_us))
+            entry = replace(entry, evidence=evidence_of(arrival, self._names, answers, now_us))
             if (rejected := self.register.file(answers, entry.evidence, records)) is not None:
                 rejects.append(rejected)
         if posting.generated_rejects is not None:
@@ -141,7 +106,7 @@ class Books:
         return self._noted(replace(self.nothing(), revision=revision))
 
     def adjust(self, streams: Mapping[str, pa.Table], frames: int) -> Entry:
-        posting = Posting(self.engine.next_event, _NO_ANSWERS, streams, {})
+        posting = Posting(self.engine.next_event, NO_ANSWERS, streams, {})
         return self._noted(Entry(Events({}, time=Time(self.now_us)), posting, adjusted=frames))
 
     def nothing(self) -> Entry:
@@ -168,7 +133,7 @@ class Books:
             return entry.posting
         self.spills.spill(entry.spilled)
         logged, again = entry.posting, self.engine.post(entry.events, entry.posting)
-        if again.first_event != logged.first_event or not _same_postings(again, logged):
+        if again.first_event != logged.first_event or not same_postings(again, logged):
             raise Diverged(
                 f"replaying the {len(entry.events)} events from number {logged.first_event} "
                 "gave other answers than the log holds"
@@ -234,32 +199,6 @@ class Books:
             self.retries[name] = Counter(dict(zip(Outcome, counts["retries"], strict=True)))
             self.ignored_fields[name] = counts["ignored_fields"]
 
-    def _refusals(self, arrival: Arrival, first_event: int) -> pa.Table:
-        if not any(part.decoded.refusals.num_rows for part in arrival.parts.values()):
-            return _NO_ANSWERS
-        import pyarrow.compute as pc
-
-        tables = []
-        before = 0
-        for index, (name, part) in enumerate(arrival.parts.items()):
-            refusals = part.decoded.refusals
-            if count := refusals.num_rows:
-                if arrival.order is None:
-                    events = pc.add(refusals["row"], first_event + before)
-                else:
-                    places = pc.indices_nonzero(pc.equal(arrival.order, index)).take(refusals["row"]).cast(pa.int64())
-                    events = pc.add(places, first_event)
-                columns = {
-                    "event": events,
-                    "input": pa.repeat(self._names.index(name), count),
-                    "outcome": pa.repeat(int(Outcome.REJECTED), count),
-                    "repeat": pa.repeat(False, count),
-                    **{column: refusals[column] for column in refusals.column_names},
-                }
-                tables.append(pa.table(columns, schema=ANSWERS))
-            before += part.decoded.records.num_rows
-        return _by_event(tables)
-
     def _count(self, entry: Entry, answers: pa.Table) -> bool:
         """Add an entry to the counts, and say whether it holds anything but plain postings and duplicates."""
         for name, records in entry.events.records.items():
@@ -267,7 +206,7 @@ class Books:
         for name, count in entry.ignored_fields.items():
             self.ignored_fields[name] += count
         eventful = False
-        for position, outcome, is_retry, count in _tally(answers):
+        for position, outcome, is_retry, count in tally(answers):
             name = self._names[position]
             if is_retry:
                 self.retries[name][outcome] += count
@@ -277,60 +216,9 @@ class Books:
             eventful |= outcome is not Outcome.DUPLICATE
         return eventful
 
-    def _evidence(self, arrival: Arrival, answers: pa.Table, now_us: int) -> pa.Table:
-        import pyarrow.compute as pc
-
-        unposted = pc.greater_equal(answers["outcome"], int(Outcome.PARKED))
-        filed = where(answers, pc.and_not(unposted, answers["repeat"]))
-        if filed["row"].null_count:
-            filed = filed.filter(pc.is_valid(filed["row"]))
-        tables = []
-        for name, part in arrival.parts.items():
-            own = filed if len(arrival.parts) == 1 else where(filed, pc.equal(filed["input"], self._names.index(name)))
-            if own.num_rows:
-                rows = own["row"].combine_chunks()
-                times = pa.repeat(pa.scalar(now_us, TIMESTAMP.arrow), len(rows))
-                originals = part.originals(rows).cast(pa.large_binary())
-                tables.append(pa.table([own["event"], part.positions(rows), times, originals], schema=EVIDENCE))
-        return _by_event(tables) if tables else _NO_EVIDENCE
-
-
-def _by_event(tables: Sequence[pa.Table]) -> pa.Table:
-    """Of tables that are each in that order."""
-    return tables[0] if len(tables) == 1 else pa.concat_tables(tables).sort_by("event")
-
 
 def revisions_in(snapshot: Mapping[str, pa.Table]) -> tuple[Revision, ...]:
     return decoded(snapshot[HISTORY_TABLE]["revisions"][0].as_py())
-
-
-def _tally(answers: pa.Table) -> list[tuple[int, Outcome, bool, int]]:
-    """(input, outcome, whether of a retry, count) for each kind of answer."""
-    if not answers.num_rows:
-        return []
-    inputs, outcomes, rows = answers["input"], answers["outcome"], answers["row"]
-    if not rows.null_count and _is_uniform(inputs) and _is_uniform(outcomes):  # As when all are duplicates.
-        return [(inputs[0].as_py(), Outcome(outcomes[0].as_py()), False, answers.num_rows)]
-    import pyarrow.compute as pc
-
-    kinds = pc.add(pc.add(pc.multiply(inputs, 8), pc.multiply(outcomes, 2)), pc.is_null(rows).cast(pa.int64()))
-    counted = [(each["values"], each["counts"]) for each in pc.value_counts(kinds).to_pylist()]
-    return [(kind // 8, Outcome(kind % 8 // 2), bool(kind % 2), count) for kind, count in counted]
-
-
-def _is_uniform(column: pa.ChunkedArray) -> bool:
-    return len(column) == 1 or bool(column[1:].equals(column[:-1]))
-
-
-def _same_postings(first: Posting, second: Posting) -> bool:
-    generated = first.generated_rejects, second.generated_rejects
-    return _same(first.answers, second.answers, _VERDICT) and _same(*generated, _GENERATED_VERDICT)
-
-
-def _same(first: pa.Table | None, second: pa.Table | None, columns: list[str]) -> bool:
-    if first is None or second is None:
-        return first is second
-    return first.num_rows == second.num_rows and all(first[name].equals(second[name]) for name in columns)
 
 
 def under(prefix: str, tables: Mapping[str, pa.Table]) -> dict[str, pa.Table]:

@@ -14,8 +14,9 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from postline.adapters.arrivals import Arrival
-from postline.daemon.books import Books, Entry
+from postline.daemon.books import Books
 from postline.daemon.commits import Commit, Log, Progress, merge_progress, size_of
+from postline.daemon.entry import Entry
 from postline.daemon.errors import UserError
 from postline.daemon.histogram import Histogram
 from postline.daemon.surroundings import Clock, Executors, Signal, run_on

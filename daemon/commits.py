@@ -6,7 +6,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from postline.daemon.books import Entry
+from postline.daemon.entry import Entry
 
 Progress = Mapping[str, Mapping[str, int]]  # By adapter: where to resume each partition.
 

@@ -14,12 +14,12 @@ import pyarrow as pa
 from postline.adapters.arrivals import Arrival
 from postline.adapters.contract import Halted, Source
 from postline.adapters.holdings import Comparing
-from postline.daemon.books import Entry
 from postline.daemon.bounds import Awaited
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.commits import Progress
 from postline.daemon.connection import Connection
 from postline.daemon.copying import nothing, read_window
+from postline.daemon.entry import Entry
 from postline.daemon.surroundings import Signal
 from postline.views.plan.program import Program
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from postline.daemon.books import Books, Entry
+from postline.daemon.books import Books
+from postline.daemon.entry import Entry
 from postline.daemon.interventions import Carried
 from postline.daemon.workshop import Workshop
 from postline.views.engine import Engine

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from functools import partial
 
 from postline.adapters.arrivals import Arrival
-from postline.daemon.books import Entry
 from postline.daemon.bounds import Awaited, Bounds
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.connection import State
+from postline.daemon.entry import Entry
 from postline.daemon.intake import Intake
 from postline.views.events import Time
 

@@ -23,8 +23,8 @@ from postline.adapters.formats.cells import Headings
 from postline.adapters.formats.csv_header import renamed
 from postline.adapters.formats.fields import RECORD_BYTES_MAX, Refusal
 from postline.adapters.formats.json_records import JsonDecoder
-from postline.adapters.formats.parquet_records import _as_json, _as_text, _fitted, _flat, _originals
 from postline.adapters.formats.payloads import Unpacked, joined, uncut
+from postline.adapters.formats.typed_columns import as_json, as_text, flattened, of_type, originals_of
 from postline.views.events import Code, Op, record_schema
 from postline.views.plan.program import Element
 from postline.views.plan.types import Kind
@@ -142,7 +142,7 @@ class ArrowDecoder:
     def _lots(self, batch: pa.RecordBatch) -> Iterator[_Rows]:
         names, columns = batch.schema.names, batch.columns
         if self._is_nested and len(batch):
-            flat, paths = _flat(pa.table(batch)), {path.lower() for path in self._columns.values()}
+            flat, paths = flattened(pa.table(batch)), {path.lower() for path in self._columns.values()}
             inner = [n for n, name in enumerate(flat.column_names) if name.lower() in paths and name not in names]
             names += [flat.column_names[n] for n in inner]
             columns += [flat.column(n).combine_chunks() for n in inner]
@@ -162,18 +162,18 @@ class ArrowDecoder:
         columns, texts = self._element.columns, {}
         for slot, values in rows.items():
             is_list = slot < len(columns) and columns[slot].type.kind is Kind.LIST
-            texts[slot] = _as_json(columns[slot], values) if is_list else _as_text(self._schema.names[slot], values)
+            texts[slot] = as_json(columns[slot], values) if is_list else as_text(self._schema.names[slot], values)
         return texts
 
     def originals(self, table: _Rows, rows: pa.Array) -> pa.Array:
         texts = self._texts({slot: _take(values, rows) for slot, values in table.values.items()})
-        return _originals({self._schema.names[slot]: each for slot, each in texts.items()})
+        return originals_of({self._schema.names[slot]: each for slot, each in texts.items()})
 
     def _convert(self, rows: _Rows) -> Decoded:
         columns = self._element.columns
         is_plain = len(columns) not in rows.values and _may_cast(rows)  # An `_op` changes what a NULL means.
         typed = {
-            n: _fitted(columns[n].type, values, is_validated=True) for n, values in rows.values.items() if is_plain
+            n: of_type(columns[n].type, values, is_validated=True) for n, values in rows.values.items() if is_plain
         }
         others = {slot: values for slot, values in rows.values.items() if typed.get(slot) is None}
         bad, refusals = self._sift(rows.headings, others, typed) if is_plain and others else (None, _NO_REFUSALS)
@@ -201,7 +201,7 @@ class ArrowDecoder:
         if not bad.true_count or any(pa.types.is_string_view(values.type) for values in others.values()):
             return None, _NO_REFUSALS
         places, good = pc.indices_nonzero(bad).cast(pa.int64()), pc.invert(bad)
-        fitted = {slot: _fitted(types[slot], _only(values, good), is_validated=True) for slot, values in others.items()}
+        fitted = {slot: of_type(types[slot], _only(values, good), is_validated=True) for slot, values in others.items()}
         if any(values is None for values in fitted.values()):
             return None, _NO_REFUSALS
         refusals = self._by_text(headings, {slot: values.take(places) for slot, values in others.items()}).refusals

@@ -10,9 +10,10 @@ from functools import partial
 import pyarrow as pa
 
 from postline.adapters.adjustments import REPLACEMENT, REVERSAL
-from postline.daemon.books import Books, Entry
+from postline.daemon.books import Books
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.commits import size_of
+from postline.daemon.entry import Entry
 from postline.daemon.history.adjustments import Shelf, published
 from postline.daemon.storage.folder import DataFolder
 from postline.daemon.surroundings import run_on

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from postline.daemon.books import Entry, under
+from postline.daemon.books import under
+from postline.daemon.entry import Entry
 from postline.daemon.errors import UserError
 from postline.daemon.history.pins import Pins
 from postline.daemon.history.revision import NOT_YET

@@ -13,10 +13,11 @@ from typing import Literal, TypeVar
 
 from msgspec.structs import replace as revised
 
-from postline.daemon.books import Books, Entry
+from postline.daemon.books import Books
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.configuration import Configuration
 from postline.daemon.copying import read_windows
+from postline.daemon.entry import Entry
 from postline.daemon.errors import UserError
 from postline.daemon.history.pins import pins_of
 from postline.daemon.history.publishing import Publisher

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from postline.daemon.books import Entry
+from postline.daemon.entry import Entry
 from postline.daemon.history.pins import Pins
 from postline.views.conforming import conformed_records
 from postline.views.events import Events, Op, Outcome, order_of, record_schema

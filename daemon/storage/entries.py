@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from postline.daemon.books import Entry
+from postline.daemon.entry import Entry
 from postline.daemon.history.revision import decoded, encoded
 from postline.daemon.register import EVIDENCE
 from postline.views.events import ANSWERS, Events, Posting, Time

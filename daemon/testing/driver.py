@@ -17,8 +17,9 @@ import pyarrow as pa
 from postline.adapters.arrivals import Arrival, Part
 from postline.adapters.formats import decoder, split_lines
 from postline.daemon.batch import input_named
-from postline.daemon.books import Books, Entry
+from postline.daemon.books import Books
 from postline.daemon.configuration import import_exits, load_program
+from postline.daemon.entry import Entry
 from postline.daemon.errors import UserError
 from postline.daemon.register import as_text
 from postline.views.engine import Engine

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from postline.daemon.books import Entry
 from postline.daemon.commits import Commit
+from postline.daemon.entry import Entry
 from postline.daemon.errors import UserError
 from postline.daemon.storage import frames, log, watermark
 from postline.daemon.storage.disk_memory import DiskMemory

@@ -9,9 +9,9 @@ import msgspec
 import pyarrow as pa
 from aiohttp import web
 
-from postline.daemon.books import Entry
 from postline.daemon.commit_loop import Stopping
 from postline.daemon.corrections import Correction, retry_of
+from postline.daemon.entry import Entry
 from postline.daemon.http.filters import Filter, parse_filter
 from postline.daemon.http.listings import Kind, Listing, filterable
 from postline.daemon.http.replies import Refusal, json_response, read_body

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from postline.adapters.arrivals import Arrival
-from postline.daemon.books import Entry
 from postline.daemon.commits import Commit
+from postline.daemon.entry import Entry
 from postline.daemon.query import log_prefix, records
 from postline.daemon.query.conforming import conformed
 from postline.daemon.query.limits import QueryError
