@@ -2,4 +2,4 @@
 
 
 def report(title, figure, target, is_met):
-    print(f"{title:<34}{figure:<62} {target}: {'met' if is_met else 'MISSED'}", flush=True)
+    print(f"{title:<33} {figure:<62} {target}: {'met' if is_met else 'MISSED'}", flush=True)

@@ -16,7 +16,7 @@ from postline.daemon.storage.snapshots import Snapshot, Snapshots
 from postline.daemon.surroundings import run_on
 from postline.views.runtime.transfer import Copy
 
-LOG_TO_STATE = 3
+LOG_TO_STATE = 2
 LOG_BYTES_MIN = 512 << 20
 BACKLOG_PATIENCE = 4  # While the sources are far behind, catching up matters more than a quick start.
 _BYTES_PER_ENTRY = 16 << 10  # A small entry takes longer to replay than its bytes suggest.

@@ -296,7 +296,7 @@ def test_the_manuals_rule_and_a_gate_behind_it():
     assert [each.reason for each in verdicts] == [None, "in sell, A is short by 1"]
     assert (values(driver, "taken"), values(driver, "lots")) == ([("A", 1, 5), ("A", 2, 2)], [("A", 2, 3)])
 
-    excerpt, windows = gates(driver.program, ["taken"])
+    excerpt, windows, _ = gates(driver.program, ["taken"])
     judge = Driver(excerpt)
     judge.post("lots as kept", {"account": "A", "number": 0, "quantity": 5})
     assert (windows, str(*judge.post("sales", {"account": "A", "quantity": 1}))) == (["lots"], "rejected check_failed")
