@@ -38,7 +38,7 @@ class Run:
             self.post(events)
 
     def _batches(self, records, start, count, key, size):
-        db = duckdb.connect(config={"threads": 1})
+        db = duckdb.connect(config={"threads": 1}).execute("SET enable_progress_bar = false")
         amount = "((hash(-i) >> 34)::BIGINT + 1)::DECIMAL(12, 0) * 0.01"
         numbers = f"SELECT i, ({key})::BIGINT AS k, {amount} AS amount FROM range({start}, {start + count}) t(i)"
         for name, columns in records.items():

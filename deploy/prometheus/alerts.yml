@@ -58,3 +58,8 @@ groups:
         expr: increase(postline_snapshot_failures_total[30m]) > 0
         labels: {severity: warning}
         annotations: {summary: "A snapshot could not be written. Check the free space in the data folder."}
+
+      - alert: PostlineIntakeStopped
+        expr: postline_intake_stopped == 1
+        labels: {severity: critical}
+        annotations: {summary: "The memory limit has stopped intake. The log names the largest window."}
