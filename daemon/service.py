@@ -11,6 +11,7 @@ from postline.daemon.books import Books
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.configuration import Configuration, Home
 from postline.daemon.connection import State
+from postline.daemon.copying import nothing
 from postline.daemon.delivery import Delivery
 from postline.daemon.edges import Inward, Outward, end, writer_of
 from postline.daemon.errors import UserError
@@ -125,6 +126,8 @@ class Service:
             return
         await self._outward.flush()
         await self._outward.end()
+        ended_at, _ = await self.loop.read(nothing)
+        since = max(since, ended_at)  # Until then they took changed rows from the engine, and may not have shown them.
         try:
             yield
         except (UserError, OSError):

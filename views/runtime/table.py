@@ -38,10 +38,13 @@ class Table(ScheduledRows):
         return self.marks[watcher]
 
     def mark_all(self) -> None:
-        whole_bytes, rest = divmod(self.top.held, 8)
         for marks in self.marks.values():
-            marks.replace(whole_bytes + 8)
-            marks.memory[: whole_bytes + 1] = b"\xff" * whole_bytes + bytes([(1 << rest) - 1])
+            self._fill(marks)
+
+    def _fill(self, marks: Buffer) -> None:
+        whole_bytes, rest = divmod(self.top.held, 8)
+        marks.replace(whole_bytes + 8)
+        marks.memory[: whole_bytes + 1] = b"\xff" * whole_bytes + bytes([(1 << rest) - 1])
 
     def ordered(self, group_key: Sequence[int], sorts: Sequence[Sort] = ()) -> Ordering:
         """Call before any code is staged."""
@@ -155,7 +158,7 @@ class Table(ScheduledRows):
         for signature, ordering in self.orderings.items():
             ordering.take_over(old.orderings[signature])
         for watcher, marks in self.marks.items():
-            marks.take_over(old.marks[watcher]) if watcher in old.marks else marks.replace(self.top.held // 8 + 8)
+            marks.take_over(old.marks[watcher]) if watcher in old.marks else self._fill(marks)
 
     def tidy(self) -> None:
         super().tidy()
