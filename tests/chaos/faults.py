@@ -73,7 +73,8 @@ def flush_redis(rig):
 
 def fill_redis(rig):
     rig.store.config_set("maxmemory", 1)
-    assert "Raise its maxmemory" in rig.problem("Redis", "down")
+    # It may first be down for the fault before this one.
+    eventually(lambda: "Raise its maxmemory" in rig.problem("Redis", "down"), SECONDS_MAX)
     rig.await_posting()
     rig.store.config_set("maxmemory", 0)
 
