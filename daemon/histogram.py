@@ -3,7 +3,16 @@
 from bisect import bisect_left
 from itertools import accumulate
 
+from msgspec import Struct
+
 _BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
+
+
+class Latency(Struct):
+    """A histogram as it stands."""
+
+    within: dict[str, int]  # How many events took no longer than each number of seconds, up to "+Inf".
+    total_seconds: float
 
 
 class Histogram:
@@ -16,5 +25,6 @@ class Histogram:
         self._counts[bisect_left(_BOUNDS, seconds)] += count
         self.total_seconds += seconds * count
 
-    def buckets(self) -> list[tuple[str, float]]:
-        return list(zip([*map(str, _BOUNDS), "+Inf"], accumulate(self._counts), strict=True))
+    def reading(self) -> Latency:
+        within = dict(zip([*map(str, _BOUNDS), "+Inf"], accumulate(self._counts), strict=True))
+        return Latency(within, self.total_seconds)

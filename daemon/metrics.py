@@ -1,17 +1,19 @@
 """Prometheus metrics. Nothing is counted for their sake: each scrape is drawn from a fresh Status."""
 
+import asyncio
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from postline.daemon.histogram import Histogram
+from postline.daemon.histogram import Latency
 from postline.daemon.service import Service
 from postline.daemon.status import HistoryStatus, SinkStatus, SourceStatus, Status, status_of
 from postline.views.events import Outcome
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+STALLED_SECONDS = 3.0  # Less than Prometheus waits for a scrape.
 _Samples = Iterable[tuple[Sequence[str], float | None]]
 
 
@@ -25,31 +27,51 @@ class _Scrape(Collector):
 
 async def scrape(service: Service | None) -> bytes:
     """The metrics as text. There is no service while the daemon recovers."""
-    status = await status_of(service) if service else None
-    families = [_family("ready", "1 if recovered and able to post.", [], [([], bool(status and status.ready))])]
-    if service and status:
-        families += [*_of_log(service, status), *_of_books(status), *_of_adapters(service, status)]
-        families += _of_history(status.history)
+    if service is None:
+        return exposition({}, is_ready=False)
+    try:
+        async with asyncio.timeout(STALLED_SECONDS):
+            status = await status_of(service)
+    except TimeoutError:  # A status waits for the pass and the write that are under way.
+        return exposition({}, is_ready=not service.obstacles(), is_stalled=True)
+    return exposition({None: status}, is_ready=status.ready)
+
+
+def exposition(statuses: Mapping[str | None, Status], *, is_ready: bool, is_stalled: bool = False) -> bytes:
+    """The process's own series, and those of each status, with its key as the label `shard` unless that is None."""
+    own = [
+        _family("ready", "1 if recovered and able to post.", [], [([], is_ready)]),
+        _family("stalled", "1 if a pass or a write to the log kept this scrape waiting.", [], [([], is_stalled)]),
+    ]
+    merged: dict[str, Metric] = {}
+    for shard, status in statuses.items():
+        for family in (*_of_log(status), *_of_books(status), *_of_adapters(status), *_of_history(status.history)):
+            if shard is not None:
+                family.samples = [each._replace(labels=each.labels | {"shard": shard}) for each in family.samples]
+            if merged.setdefault(family.name, family) is not family:
+                merged[family.name].samples += family.samples
     registry = CollectorRegistry()
-    registry.register(_Scrape(families))
+    registry.register(_Scrape([*own, *merged.values()]))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
 
 
-def _of_log(service: Service, status: Status) -> Iterator[Metric]:
+def _of_log(status: Status) -> Iterator[Metric]:
     for name, meaning, value in [
         ("commits_total", "The number of the last durable commit.", status.commit),
-        ("log_written_bytes_total", "Bytes added to the log since the start.", service.loop.written_bytes),
+        ("log_written_bytes_total", "Bytes added to the log since the start.", status.log_written_bytes),
         ("subscribers", "Open subscriptions.", status.subscribers),
         ("memory_bytes", "Memory in use that the kernel cannot take back.", status.memory.bytes),
         ("memory_limit_bytes", "The memory above which intake stops.", status.memory.limit_bytes),
         ("intake_stopped", "1 while the memory limit stops intake.", status.memory.intake_stopped),
+        ("disk_free_bytes", "Space that is left for the data folder.", status.disk.free_bytes),
+        ("disk_size_bytes", "The size of the data folder's file system.", status.disk.size_bytes),
         ("snapshot_commit", "The commit of the latest snapshot.", status.snapshot_commit),
-        ("snapshot_failures_total", "Snapshots that could not be written.", service.snapshotter.failures),
+        ("snapshot_failures_total", "Snapshots that could not be written.", status.snapshot_failures),
     ]:
         yield _family(name, meaning, [], [([], value)])
     meaning = "For each event, the time from intake until its commit was durable."
-    yield _histograms("commit_latency_seconds", meaning, [], [([], service.loop.latency)])
+    yield _histograms("commit_latency_seconds", meaning, [], [([], status.commit_latency)])
 
 
 def _of_books(status: Status) -> Iterator[Metric]:
@@ -97,7 +119,7 @@ def _of_history(history: HistoryStatus) -> Iterator[Metric]:
     yield _family("late_rows_total", "Changes that came after an event that they would have served.", ["window"], late)
 
 
-def _of_adapters(service: Service, status: Status) -> Iterator[Metric]:
+def _of_adapters(status: Status) -> Iterator[Metric]:
     yield from _of_connections("source", status.sources)
     lags = [([name, input_], lag) for name, source in status.sources.items() for input_, lag in source.lag.items()]
     yield _family("source_lag_records", "Records known to wait at a source.", ["source", "input"], lags)
@@ -110,7 +132,7 @@ def _of_adapters(service: Service, status: Status) -> Iterator[Metric]:
         publications=("sink_publications_total", "Publications that a sink has accepted."),
     )
     meaning = "For each event, the time from when the oldest in its commit was sent until a sink showed that commit."
-    latencies = [([delivery.name], delivery.latency) for delivery in service.deliveries]
+    latencies = [([name], sink.latency) for name, sink in status.sinks.items()]
     yield _histograms("end_to_end_latency_seconds", meaning, ["sink"], latencies)
 
 
@@ -136,9 +158,9 @@ def _family(name: str, meaning: str, labels: Sequence[str], samples: _Samples) -
 
 
 def _histograms(
-    name: str, meaning: str, labels: Sequence[str], histograms: Iterable[tuple[Sequence[str], Histogram]]
+    name: str, meaning: str, labels: Sequence[str], histograms: Iterable[tuple[Sequence[str], Latency]]
 ) -> Metric:
     family = HistogramMetricFamily(f"postline_{name}", meaning, labels=labels)
-    for values, histogram in histograms:
-        family.add_metric(values, histogram.buckets(), histogram.total_seconds)
+    for values, latency in histograms:
+        family.add_metric(values, list(latency.within.items()), latency.total_seconds)
     return family

@@ -1,11 +1,14 @@
 """How a service stands, at one commit. `/v1/status` shows this as it is, and the metrics are drawn from it."""
 
+import shutil
 from collections.abc import Mapping
+from pathlib import Path
 
 from msgspec import Struct
 
 from postline.daemon.books import Books
 from postline.daemon.delivery import Delivery
+from postline.daemon.histogram import Latency
 from postline.daemon.history.reports import Activity
 from postline.daemon.intake import Feed
 from postline.daemon.register import COUNTED
@@ -45,6 +48,13 @@ class MemoryStatus(Struct):
     intake_stopped: bool
 
 
+class DiskStatus(Struct):
+    """Of the file system that holds the data folder. Both are None if it does not answer."""
+
+    free_bytes: int | None
+    size_bytes: int | None
+
+
 class SourceStatus(Struct):
     state: str
     problem: str | None
@@ -60,6 +70,7 @@ class SinkStatus(Struct):
     lag_commits: int | None
     lag_seconds: float
     publications: int
+    latency: Latency
 
 
 class RefusalStatus(Struct):
@@ -80,15 +91,20 @@ class HistoryStatus(Struct):
 class Status(Struct):
     ready: bool
     problems: list[str]
+    time: float  # Seconds since 1970, so that a reader of two can work out rates.
     log_id: str
     epoch: int
     commit: int
+    commit_latency: Latency
+    log_written_bytes: int
     snapshot_commit: int
+    snapshot_failures: int
     inputs: dict[str, InputStatus]
     generated_rejects: Mapping[str, int]
     values_nulled: int
     windows: dict[str, WindowStatus]
     memory: MemoryStatus
+    disk: DiskStatus
     sources: dict[str, SourceStatus]
     sinks: dict[str, SinkStatus]
     subscribers: int
@@ -110,20 +126,33 @@ async def status_of(service: Service) -> Status:
     return Status(
         ready=not problems,
         problems=problems,
+        time=service.loop.clock.wall(),
         log_id=service.writer.log_id,
         epoch=service.writer.epoch,
         commit=commit,
+        commit_latency=service.loop.latency.reading(),
+        log_written_bytes=service.loop.written_bytes,
         snapshot_commit=service.snapshotter.commit,
+        snapshot_failures=service.snapshotter.failures,
         inputs=inputs,
         generated_rejects=generated_rejects,
         values_nulled=values_nulled,
         windows={name: WindowStatus(*size) for name, size in sizes.items()},
         memory=MemoryStatus(service.memory.used, service.memory.limit, bool(service.memory.problem)),
+        disk=_disk(service.folder.path),
         sources={feed.name: _source(feed) for feed in service.intake.feeds},
         sinks={delivery.name: _sink(delivery, service.loop.durable) for delivery in service.deliveries},
         subscribers=service.subscriptions.count,
         history=history,
     )
+
+
+def _disk(folder: Path) -> DiskStatus:
+    try:
+        usage = shutil.disk_usage(folder)
+    except OSError:
+        return DiskStatus(None, None)
+    return DiskStatus(usage.free, usage.total)
 
 
 def _history(books: Books, replay: Activity | None) -> HistoryStatus:
@@ -176,4 +205,5 @@ def _sink(delivery: Delivery, durable: int) -> SinkStatus:
         lag_commits=None if commit is None else durable - commit,
         lag_seconds=round(delivery.lag_seconds, 3),
         publications=delivery.publications,
+        latency=delivery.latency.reading(),
     )

@@ -5,53 +5,88 @@ import logging
 import os
 import re
 import ssl
-import sys
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from postline.daemon.cli import diagnostics
 from postline.daemon.cli.allocators import keep_freed_memory
 from postline.daemon.cli.stopping import exit_at_once_on_signal, run_until_signal
 from postline.daemon.errors import UserError
 from postline.daemon.http.address import DEFAULT_ADDRESS, DEFAULT_URL, Address
 
+_logger = logging.getLogger(__name__)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Each option that takes a value can be set by a variable, as --tls-key is by POSTLINE_TLS_KEY."
     parser.add_argument("program", type=Path, metavar="DIR", help="the program's folder")
-    parser.add_argument("--data", type=Path, metavar="DIR", help="the data folder (default: data, in the program's)")
-    parser.add_argument(
-        "--listen",
-        type=_address,
-        default=DEFAULT_ADDRESS,
-        metavar="HOST:PORT",
-        help=f"beyond loopback it needs tokens; port 0 takes a free one (default: {DEFAULT_ADDRESS.authority})",
-    )
-    parser.add_argument("--tls-certificate", type=Path, metavar="FILE", help="serve HTTPS, with this PEM chain")
-    parser.add_argument("--tls-key", type=Path, metavar="FILE", help="its key, unless that is in the same file")
-    meaning = "stop intake above this, such as 4G (default: 80%% of the container's or the machine's memory)"
-    parser.add_argument("--memory-limit", type=_size, metavar="SIZE", help=meaning)
+    for option, (parse, metavar, meaning) in _options().items():
+        parser.add_argument(f"--{option}", type=parse, metavar=metavar, help=meaning)
     parser.add_argument("--show-local", action="store_true", help="let the API read LOCAL elements, to debug them")
+
+
+def _options() -> dict[str, tuple[Callable[[str], object], str, str]]:
+    listen = f"beyond loopback it needs tokens; port 0 takes a free one (default: {DEFAULT_ADDRESS.authority})"
+    memory = "stop intake above this, such as 4G (default: 80%% of the container's or the machine's memory)"
+    return {
+        "data": (Path, "DIR", "the data folder (default: data, in the program's)"),
+        "listen": (_address, "HOST:PORT", listen),
+        "tls-certificate": (Path, "FILE", "serve HTTPS, with this PEM chain"),
+        "tls-key": (Path, "FILE", "its key, unless that is in the same file"),
+        "memory-limit": (_size, "SIZE", memory),
+        "log-format": (_one_of("json", "text"), "json|text", "of messages (default: text on a terminal, else json)"),
+        "log-level": (_one_of("info", "warning", "error"), "info|warning|error", "the least to write (default: info)"),
+    }
 
 
 def run(arguments: argparse.Namespace) -> int:
     exit_at_once_on_signal()
     keep_freed_memory()
+    faults = _fill_in(arguments, os.environ)
+    with diagnostics.to_stderr(arguments.log_format, arguments.log_level) as is_json:
+        if faults:
+            raise UserError("\n".join(faults))
+        _serve(arguments, is_json)
+    return 0
+
+
+def _fill_in(arguments: argparse.Namespace, environment: Mapping[str, str]) -> list[str]:
+    """Take each option that was not given from its variable, and list those that cannot be read."""
+    faults = []
+    for option, (parse, _, _) in _options().items():
+        name = option.replace("-", "_")
+        variable = f"POSTLINE_{name.upper()}"
+        if getattr(arguments, name) is not None or variable not in environment:
+            continue
+        if not environment[variable]:  # A value that failed to arrive must not turn TLS off, or begin another log.
+            faults.append(f"{variable} is empty. Give it a value, or unset it.")
+            continue
+        try:
+            setattr(arguments, name, parse(environment[variable]))
+        except argparse.ArgumentTypeError as error:
+            faults.append(f"{variable}: {error}.")
+    return faults
+
+
+def _serve(arguments: argparse.Namespace, is_json: bool) -> None:
     from postline.daemon.configuration import load
     from postline.daemon.http.access import Gate
     from postline.daemon.http.server import Listener
     from postline.daemon.process import serve
 
-    _log_to_stderr()
-    gate = Gate(arguments.listen, os.environ)
-    listener = Listener(arguments.listen, gate, _tls(arguments.tls_certificate, arguments.tls_key))
+    address = arguments.listen or DEFAULT_ADDRESS
+    listener = Listener(address, Gate(address, os.environ), _tls(arguments.tls_certificate, arguments.tls_key))
     configuration = replace(load(arguments.program, os.environ), show_local=arguments.show_local)
     data: Path = arguments.data or arguments.program / "data"
 
     def announce(url: str) -> None:
+        if is_json:
+            _logger.info("Ready at %s.", url, extra={"url": url, "data": str(data)})
         option = "" if url == DEFAULT_URL else f" --url {url}"
         print(f"Postline is ready at {url}\nData folder: {data}\nNext: postline status{option}", flush=True)
 
     run_until_signal(lambda stop: serve(configuration, data, listener, stop, announce, arguments.memory_limit))
-    return 0
 
 
 def _tls(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
@@ -78,7 +113,10 @@ def _size(text: str) -> int:
     return size
 
 
-def _log_to_stderr() -> None:
-    logging.basicConfig(stream=sys.stderr, format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("postline").setLevel(logging.INFO)
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # It logs each retry. The adapter reports what matters.
+def _one_of(*words: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in words:
+            raise argparse.ArgumentTypeError(f"{text} is not one of {', '.join(words)}")
+        return text.lower()
+
+    return parse
