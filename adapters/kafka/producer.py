@@ -45,6 +45,10 @@ class Producer:
         self._enlisted.clear()
         await self._cluster.end(self._who, commit=True)
 
+    def end_of(self, partition: Partition) -> int:
+        """The offset after the last record that was written there."""
+        return self._ends[partition]
+
     async def probe(self) -> None:
         expected = self._ends.copy()
         for partition, end in (await self._cluster.offsets(Edge.END)).items():
@@ -60,8 +64,12 @@ class Producer:
                     if self._enlisted:
                         await self._cluster.end(self._who, commit=False)
         finally:
-            for write in writes:
-                write.cancel()
+            self.abandon()
+
+    def abandon(self) -> None:
+        for write, _ in self._in_flight:
+            if not write.cancel() and not write.cancelled():
+                write.exception()  # Or asyncio would log a failure that no longer matters.
 
     async def _dispatch(self) -> None:
         if new := self._queued.keys() - self._enlisted:

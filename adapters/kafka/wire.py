@@ -1,4 +1,4 @@
-"""Requests to a Kafka cluster. Only this, `line` and `metadata` import aiokafka, whose version is pinned for them.
+"""Requests to a Kafka cluster. Only this, `line`, `metadata` and `seat` import aiokafka, which is pinned for them.
 
 They use aiokafka's connections and protocol classes, which are private, and not its consumer and producer. Those make
 an object of each record, retry without end, can skip an offset, and commit a transaction in which a send failed.
@@ -21,6 +21,7 @@ from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest
 from aiokafka.record.default_records import DefaultRecordBatch
+from aiokafka.record.util import encode_varint
 
 from postline.adapters.contract import Unavailable
 from postline.adapters.kafka.access import Access, Broker
@@ -98,8 +99,18 @@ async def patiently(attempt: Callable[[], Awaitable[T]], codes: Iterable[int] = 
 
 
 def keys_and_values(batch: memoryview) -> list[tuple[bytes | None, bytes | None]]:
-    """A batch's records as objects, which suits only markers and the ends of transactions."""
+    """A batch's records as objects, which suits only those that are few or large."""
     return [(record.key, record.value) for record in DefaultRecordBatch(bytes(batch))]
+
+
+def only_record(key: bytes, value: Sequence[bytes | memoryview]) -> bytes:
+    """As the records of a batch. The value is in pieces."""
+    length, front, size = sum(map(len, value)), bytearray(3), bytearray()  # No attributes, time or offset of its own.
+    encode_varint(len(key), front.append)
+    front += key
+    encode_varint(length, front.append)
+    encode_varint(len(front) + length + 1, size.append)
+    return b"".join((size, front, *value, b"\0"))  # No headers.
 
 
 def _by_topic(items: Iterable[tuple[Partition, T]]) -> list[tuple[str, list[T]]]:
@@ -137,7 +148,7 @@ class Cluster:
             self._lines[broker, waits] = Line(broker, self._access)
         return self._lines[broker, waits]
 
-    async def _ask(self, node: int, request: Any, *, waits: bool = False) -> Any:
+    async def ask(self, node: int, request: Any, *, waits: bool = False) -> Any:
         if node not in self._brokers:
             raise Unavailable(f"Kafka's broker {node} has left the cluster.")
         return await self._line(self._brokers[node], waits=waits).ask(request)
@@ -173,7 +184,7 @@ class Cluster:
     async def create(self, topics: Mapping[str, tuple[int, Mapping[str, str]]]) -> list[str]:
         """Create topics, each with this many partitions and these settings. Returns those that did not exist."""
         wanted = [(name, size, BROKERS_DEFAULT, (), list(config.items())) for name, (size, config) in topics.items()]
-        reply = await self._ask(self._controller, CreateTopicsRequest(wanted, 1000 * REQUEST_SECONDS_MAX, False))
+        reply = await self.ask(self._controller, CreateTopicsRequest(wanted, 1000 * REQUEST_SECONDS_MAX, False))
         for topic, code, detail in reply.topic_errors:
             if code and code != _TOPIC_EXISTS:
                 raise Refused(code, f"create the topic {topic}", detail)
@@ -194,7 +205,7 @@ class Cluster:
         for partition, leader in self.leaders.items():
             led[leader].append((partition, (partition.number, timestamp)))
         for leader, wanted in led.items():
-            reply = await self._ask(leader, OffsetRequest(_CONSUMER, isolation, _by_topic(wanted)))
+            reply = await self.ask(leader, OffsetRequest(_CONSUMER, isolation, _by_topic(wanted)))
             found |= {partition: offset for partition, (_, offset) in _answers(reply.topics, "list the offsets of")}
         return found
 
@@ -202,7 +213,7 @@ class Cluster:
         """Read partitions that share a leader. Unless `stable`, read on into open transactions."""
         wanted = _by_topic((at, (at.number, offset, _PARTITION_FETCH_BYTES_MAX)) for at, offset in offsets.items())
         request = FetchRequest(wait_ms, 1, _FETCH_BYTES_MAX, int(stable), wanted)
-        reply = await self._ask(self.leaders.get(next(iter(offsets)), -1), request, waits=True)
+        reply = await self.ask(self.leaders.get(next(iter(offsets)), -1), request, waits=True)
         if reply.error_code:
             raise Refused(reply.error_code, "fetch")
         return [
@@ -222,13 +233,13 @@ class Cluster:
     async def commit_offsets(self, coordinator: int, group: str, offsets: Mapping[Partition, int]) -> None:
         """As one that is no member of the group, which a broker allows only while it has none."""
         wanted = _by_topic((at, (at.number, offsets[at], "")) for at in sorted(offsets))
-        reply = await self._ask(coordinator, OffsetCommitRequest(group, _NO_GENERATION, "", BROKERS_DEFAULT, wanted))
+        reply = await self.ask(coordinator, OffsetCommitRequest(group, _NO_GENERATION, "", BROKERS_DEFAULT, wanted))
         list(_answers(reply.topics, "commit the offset of"))
 
     async def fence(self, name: str) -> Identity:
         """Become the only producer of this name. It returns once the last one's transaction has ended."""
         coordinator = await self._coordinator(name, _TRANSACTION_COORDINATOR)
-        reply = await self._ask(coordinator, InitProducerIdRequest(name, 1000 * TRANSACTION_SECONDS_MAX))
+        reply = await self.ask(coordinator, InitProducerIdRequest(name, 1000 * TRANSACTION_SECONDS_MAX))
         if reply.error_code:
             raise Refused(reply.error_code, f"start the producer {name}")
         return Identity(name, reply.producer_id, reply.producer_epoch, coordinator)
@@ -238,7 +249,7 @@ class Cluster:
         wanted = _by_topic((partition, partition.number) for partition in sorted(partitions))
 
         async def attempt() -> None:
-            reply = await self._ask(who.coordinator, AddPartitionsToTxnRequest(who.name, who.id, who.epoch, wanted))
+            reply = await self.ask(who.coordinator, AddPartitionsToTxnRequest(who.name, who.id, who.epoch, wanted))
             list(_answers(reply.errors, "open a transaction on"))
 
         await patiently(attempt, [_STILL_ENDING])
@@ -247,10 +258,10 @@ class Cluster:
         """Write to partitions that share a leader. Returns each batch's first offset."""
         wanted = _by_topic((partition, (partition.number, batches[partition])) for partition in sorted(batches))
         request = ProduceRequest(who.name, _ALL_REPLICAS, 1000 * REQUEST_SECONDS_MAX, wanted)
-        reply = await self._ask(self.leaders.get(next(iter(batches)), -1), request)
+        reply = await self.ask(self.leaders.get(next(iter(batches)), -1), request)
         return {partition: offset for partition, (offset, *_) in _answers(reply.topics, "write to")}
 
     async def end(self, who: Identity, *, commit: bool) -> None:
-        reply = await self._ask(who.coordinator, EndTxnRequest(who.name, who.id, who.epoch, commit))
+        reply = await self.ask(who.coordinator, EndTxnRequest(who.name, who.id, who.epoch, commit))
         if reply.error_code:
             raise Refused(reply.error_code, "end a transaction")

@@ -17,6 +17,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,10 +65,16 @@ def is_sealed(data: bytes, size: int) -> bool:
     return len(data) == size and sealed(data[: -_CHECKSUM.size]) == data
 
 
+def new_heading(log_id: str) -> tuple[bytes, bytes]:
+    """That of a new file, and its marker."""
+    marker = os.urandom(8)
+    return sealed(_HEADING.pack(_MAGIC, FORMAT, bytes.fromhex(log_id), marker)), marker
+
+
 def write_heading(descriptor: int, log_id: str) -> bytes:
     """Begin a file, and return its marker."""
-    marker = os.urandom(8)
-    write_all(descriptor, [sealed(_HEADING.pack(_MAGIC, FORMAT, bytes.fromhex(log_id), marker))])
+    heading, marker = new_heading(log_id)
+    write_all(descriptor, [heading])
     return marker
 
 
@@ -83,12 +90,14 @@ def write_all(descriptor: int, buffers: Sequence[bytes | pa.Buffer]) -> None:
             pending[done] = pending[done][written:]
 
 
-class FrameWriter:
-    def __init__(self, descriptor: int, marker: bytes) -> None:
-        self._descriptor = descriptor
+class Framer:
+    """Spells the frames of one file, and hands each to `put`."""
+
+    def __init__(self, put: Callable[[Sequence[bytes | pa.Buffer]], None], marker: bytes, offset: int) -> None:
+        self._put = put
         self._marker = marker
         self._schemas: dict[str, pa.Schema] = {}
-        self.offset = os.fstat(descriptor).st_size  # Of the next frame, if nothing else is written to the file.
+        self.offset = offset  # Of the next frame, if nothing else is written to the file.
 
     def write(
         self,
@@ -109,12 +118,17 @@ class FrameWriter:
             parts.append((name, body.size, crc32c(body)))
         metadata = msgpack.packb((notes, parts, schemas))
         prefix = sealed(_PREFIX.pack(self._marker, commit, synced, is_last, len(metadata), crc32c(metadata)))
-        write_all(self._descriptor, [prefix, metadata, *bodies])
+        self._put([prefix, metadata, *bodies])
         start = self.offset
         self.offset += len(prefix) + len(metadata) + sum(length for _, length, _ in parts)
         if self.offset // STRETCH_BYTES > start // STRETCH_BYTES:
             self._schemas.clear()
         return self.offset - start
+
+
+class FrameWriter(Framer):
+    def __init__(self, descriptor: int, marker: bytes) -> None:
+        super().__init__(partial(write_all, descriptor), marker, os.fstat(descriptor).st_size)
 
 
 class FrameReader:

@@ -8,7 +8,7 @@ from pathlib import Path
 from postline.daemon.commits import Commit
 from postline.daemon.storage import entries
 from postline.daemon.storage.files import creating, numbered, numbered_path
-from postline.daemon.storage.frames import FrameReader, FrameWriter, write_all, write_heading
+from postline.daemon.storage.frames import Framer, FrameReader, FrameWriter, write_all, write_heading
 from postline.daemon.storage.segments import SEGMENT, START, Segments
 from postline.daemon.storage.watermark import WATERMARK, move_watermark, write_watermark
 
@@ -20,6 +20,18 @@ _logger = logging.getLogger(__name__)
 def create_segment(folder: Path, log_id: str, first_commit: int) -> bytes:
     with creating(numbered_path(folder, first_commit, SEGMENT)) as descriptor:
         return write_heading(descriptor, log_id)
+
+
+def write_commits(framer: Framer, commits: Sequence[Commit], synced: int) -> int:
+    """Returns the bytes written."""
+    written = 0
+    for commit in commits:
+        for count, entry in enumerate(commit.entries, 1):
+            is_last = count == len(commit.entries)
+            notes = entries.notes_of(entry) | {"progress": commit.progress if is_last else {}}
+            parts = entries.parts_of(entry)
+            written += framer.write(notes, parts, commit=commit.number, synced=synced, is_last=is_last)
+    return written
 
 
 class SegmentLog(Segments):
@@ -45,15 +57,7 @@ class SegmentLog(Segments):
                 os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
             os.close(self._descriptor)
             self._append_to(numbered_path(self.folder, self.last_commit + 1, SEGMENT), marker)
-        written = 0
-        for commit in commits:
-            for count, entry in enumerate(commit.entries, 1):
-                is_last = count == len(commit.entries)
-                notes = entries.notes_of(entry) | {"progress": commit.progress if is_last else {}}
-                parts = entries.parts_of(entry)
-                written += self._writer.write(
-                    notes, parts, commit=commit.number, synced=self.last_commit, is_last=is_last
-                )
+        written = write_commits(self._writer, commits, self.last_commit)
         _sync_data(self._descriptor)
         self.last_commit = commits[-1].number
         move_watermark(self._watermark, self.log_id, self.last_commit)
