@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from postline.adapters.kafka.batches import HEADER_BYTES, Framed
 from postline.adapters.kafka.compression import LZ4, PLAIN, lz4_frame
+from postline.adapters.sharding import partition_of
 from postline.views.runtime.arrays import Array, pack_arrays
 from postline.views.staging import Arguments, Int, Kernel, Span, Var, count, loop, select, when
 
@@ -17,7 +18,6 @@ _COMPRESSED_BYTES_MIN = 512  # Fewer are not worth the reader's trouble.
 _RECORD_OVERHEAD_MAX = 4 * 5 + 3  # Four varints and three bytes.
 _HEADER_OVERHEAD_MAX = 3 * 5  # Two lengths, and its share of the count.
 _ROW_BYTES = 24  # In the kernel's table, a batch has its partition, its count of records and where it ends.
-_MURMUR_SEED, _MURMUR_FACTOR = 0x9747B28C - (1 << 32), 0x5BD1E995
 
 
 def frame(
@@ -51,19 +51,6 @@ def _smallest(records: memoryview) -> tuple[int, bytes]:
     if len(records) >= _COMPRESSED_BYTES_MIN and len(compressed := lz4_frame(records)) < len(records):
         return LZ4, compressed
     return PLAIN, bytes(records)
-
-
-def _murmur2(key: Span) -> Int:
-    state, whole = Var(key.length.unsigned(32) ^ _MURMUR_SEED), key.length & ~3
-    with count(whole, step=4) as at:
-        word = key.load(at, 32) * _MURMUR_FACTOR
-        state.value = state.value * _MURMUR_FACTOR ^ (word ^ word >> 24) * _MURMUR_FACTOR
-    with when(whole < key.length):
-        with count(key.length, start=whole) as at:
-            state.value ^= (key.byte(at) << (at - whole) * 8).unsigned(32)
-        state.value *= _MURMUR_FACTOR
-    mixed = (state.value ^ state.value >> 13) * _MURMUR_FACTOR
-    return mixed ^ mixed >> 15
 
 
 def _zigzag(number: Int) -> Int:
@@ -109,8 +96,7 @@ def _frame(names: Sequence[bytes], arguments: Arguments) -> Int:
     with count(-1, start=rows - 1, step=-1) as row:
         head = Var(rows)
         with when(keyed != 0):
-            code = _murmur2(keys.data.part(*keys.extent(row))) & 0x7FFFFFFF
-            head.value += code.divided(partitions.unsigned(32))[1].unsigned(64)
+            head.value += partition_of(keys.data.part(*keys.extent(row)), partitions).unsigned(64)
         links.set(row, links.get(head.value, 32))
         links.set(head.value, row.unsigned(32))
 

@@ -19,9 +19,9 @@ def rows_of(table, columns):
 class Driver:
     """Keeps what a sink would: every record of each stream, and a copy of each window made from its changes."""
 
-    def __init__(self, random, sql):
+    def __init__(self, random, program):
         self.random = random
-        self.program = compile_program({"views.sql": sql})
+        self.program = compile_program({"views.sql": program}) if isinstance(program, str) else program
         self.windows = [e for e in self.program.elements if e.is_window and e.access is not Access.LOCAL]
         self.engine = self.new_engine()
         self.streams = defaultdict(list)

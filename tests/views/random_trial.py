@@ -118,7 +118,7 @@ class Judge:
         return self.rows(relation)
 
 
-def _random_change(random, name):
+def random_change(random, name):
     op = random.choice([Op.UPSERT, Op.UPSERT, Op.UPSERT, Op.INSERT, Op.UPDATE, Op.UPDATE, Op.DELETE, Op.DELETE])
     share, keys = {Op.UPDATE: 0.5, Op.DELETE: 0}.get(op, 1), INPUTS[name][1]
     record = random_record(random, name, 0)
@@ -132,7 +132,7 @@ def try_dataflow(seed, views=(3, 6), turns=TURNS):
     for turn in range(turns):
         first = driver.engine.next_event
         names = random.choices(list(judge.windows), k=CHANGES_A_TURN) if judge.windows else []
-        changes = [_random_change(random, name) for name in names]
+        changes = [random_change(random, name) for name in names]
         expected = [judge.change(first + n, *change) for n, change in enumerate(changes)]
         events = range(first + len(changes), first + len(changes) + EVENTS_A_TURN * ("e" in generated.inputs))
         records = [random_record(random, "e", event) for event in events]

@@ -30,6 +30,7 @@ class Site:
     owner: str
     lenient: bool = False
     again: Bool = FALSE
+    refuses: bool = True
 
     @property
     def reason(self) -> Reason:
@@ -40,10 +41,12 @@ class Site:
         return self.workspace.arena
 
     def repeating(self, again: Bool) -> "Site":
-        return Site(self.workspace, self.owner, self.lenient, again)
+        return Site(self.workspace, self.owner, self.lenient, again, self.refuses)
 
     def fan_out(self, added: Int | int = 1) -> None:
         """Count one of the many rows that a row can lead to. That bounds the time and memory of an event."""
+        if not self.refuses:
+            return
         workspace = self.workspace
         workspace.fanned_out.value = rows = workspace.fanned_out.value + added
         words = f"in {self.owner}, the event passes its limit of {FAN_OUT_ROWS_MAX:,} joined, unnested or looped rows"
@@ -56,6 +59,7 @@ class Site:
             self.reason.reject(condition, code, *words)
             return FALSE
         with when(condition & ~self.again, likely=False):
-            self.reason.reject(self.workspace.unrefusable.value == 0, code, *words)
+            if self.refuses:
+                self.reason.reject(self.workspace.unrefusable.value == 0, code, *words)
             self.workspace.values_nulled.value += 1
         return condition

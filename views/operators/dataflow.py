@@ -76,7 +76,7 @@ class Dataflow:
         }
 
     def _site(self, element: Element) -> Site:
-        return Site(self.workspace, element.title, element.lenient)
+        return Site(self.workspace, element.title, element.lenient, refuses=element.refuses)
 
     def _make_window(self, element: Element) -> Window:
         site, clock = self._site(element), self.clocks.all.get(element.name)

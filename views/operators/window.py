@@ -86,7 +86,8 @@ class Window:
         element, reason = self.element, self._site.reason
         for index in element.key:
             refuse_null(reason, element, element.columns[index], row[index].null)
-        key = [row[index].not_null().canonical() for index in element.key]
+        # Only a partial's key can be NULL.
+        key = [(row[n] if element.columns[n].nullable else row[n].not_null()).canonical() for n in element.key]
         record = self.table.obtain(key)
         exists, named = is_live(record), [*listing((column.name for column in element.key_columns), key)]
         reason.reject((op == Op.INSERT) & exists, Code.KEY_EXISTS, f"{element.name} already has ", *named)

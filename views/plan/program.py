@@ -92,6 +92,7 @@ class Element:
     # A window that rows can leave or enter with no event to refuse: one downstream of a retention or a `closes_at`,
     # or with or downstream of a grouping that has no keys. Its calls and its sums are nullable.
     lenient: bool = False
+    refuses: bool = True  # Unless it merges shards, whose events have posted. Then it is lenient with every change.
     common_key: tuple[int, ...] = ()
     timestamp_unit: str | None = None  # What a number given for a TIMESTAMP counts: "s", "ms", "us" or "ns".
     part_of: str | None = None  # The name that users know, if the compiler made this element.

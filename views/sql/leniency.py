@@ -1,6 +1,6 @@
 """A change that no event made cannot be refused, so where one can arrive, what cannot be computed is NULL."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -16,16 +16,23 @@ def changes_unrefusably(element: Element) -> bool:
 
 def with_leniency(element: Element, sources: Iterable[Element]) -> Element:
     """The element, marked lenient if it is, with all that may then be NULL marked nullable."""
+    has_one_row = element.grouping and not element.grouping.keys
+    is_lenient = element.is_window and (has_one_row or any(map(changes_unrefusably, sources)))
+    return made_lenient(element, {}) if is_lenient else element
+
+
+def made_lenient(element: Element, widened: Mapping[str, Element]) -> Element:
+    """`widened` are the sources that have gained nullable columns since the element was planned."""
     grouping, top, join = element.grouping, element.top, element.join
-    if not element.is_window or not ((grouping and not grouping.keys) or any(map(changes_unrefusably, sources))):
-        return element
+    nulls = {name: [column.nullable for column in source.columns] for name, source in widened.items()}
     selects = tuple(
         Select(
             each.source,
-            tuple(rewritten_step(step, _relaxed) for step in each.steps),
-            tuple(map(_relaxed, each.columns)),
+            tuple(rewritten_step(step, of_source) for step in each.steps),
+            tuple(map(of_source, each.columns)),
         )
         for each in element.selects
+        for of_source in [partial(_relaxed, nullable=nulls.get(each.source, ()))]
     )
     nullable = [any(value.nullable for value in given) for given in zip(*(s.columns for s in selects), strict=True)]
     of_selected = partial(_relaxed, nullable=nullable)
@@ -46,8 +53,10 @@ def with_leniency(element: Element, sources: Iterable[Element]) -> Element:
             top, partition=tuple(map(of_selected, top.partition)), order=rewritten_order(top.order, of_selected)
         )
     if join:
-        equal = tuple((_relaxed(left), _relaxed(right)) for left, right in join.equal)
-        join = replace(join, equal=equal, condition=join.condition and _relaxed(join.condition))
+        left, right = nulls.get(join.left, []), nulls.get(join.right, [])
+        nullable = [*left, *[False] * (len(element.columns) - 2 - len(left) - len(right)), *right]
+        equal = tuple((_relaxed(first, left), _relaxed(second, right)) for first, second in join.equal)
+        join = replace(join, equal=equal, condition=join.condition and _relaxed(join.condition, nullable))
     columns = tuple(
         replace(column, nullable=column.nullable or any(nullable[index : index + 1]))
         for index, column in enumerate(element.columns)

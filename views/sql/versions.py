@@ -2,10 +2,12 @@
 
 A unit is what can change by itself: an element's declaration or query, all the INSERTs that post to it, a check, or a
 Python rule. The Python functions that a unit uses are part of it.
+
+The texts of one phase of a split are those of the whole program, and an entry that names the phase.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
 from pathlib import PurePath
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from postline.views.rules.library import RuleDefinition
 
 MODULES = "modules"
+PHASE = ".phase"  # No file of a program has this name.
+Texts = tuple[tuple[str, str], ...]
 T = TypeVar("T")
 
 
@@ -42,42 +46,61 @@ class Unit(NamedTuple):
 
 def texts_of(program: Program) -> dict[str, str]:
     """Its files, by their paths from its folder."""
-    home = PurePath(
-        program.sources[0][0] if program.sources else ""
-    ).parent  # Modules and Python come after the program's own files.
+    home = _home(program.sources)
     return {str(PurePath(name).relative_to(home)): text for name, text in program.sources}
+
+
+def _home(sources: Texts) -> PurePath:
+    return PurePath(sources[0][0] if sources else "").parent  # Modules and Python come after the program's own files.
+
+
+def with_phase(sources: Texts, phase: str) -> Texts:
+    return (*sources, (str(_home(sources) / PHASE), phase)) if sources else ()
+
+
+def readings_of(program: Program) -> list[Reading]:
+    return [Version(texts_of(program)).read(Catalog(Faults()), _home(program.sources))] if program.sources else []
 
 
 class Version:
     """A program's `texts_of`."""
 
     def __init__(self, texts: Mapping[str, str]) -> None:
+        self.phase = texts.get(PHASE)
         self._modules = {name: text for name, text in texts.items() if PurePath(name).parent.name == MODULES}
-        self._sources = {name: text for name, text in texts.items() if name not in self._modules}
+        self._sources = {name: text for name, text in texts.items() if name not in self._modules and name != PHASE}
 
     def compile(self, folder: PurePath | None = None) -> Program:
         """Its faults name the files as they lie in a folder."""
-        placed = (
+        return _phase_of(compile_program(*self._placed(folder)), self.phase)
+
+    def _placed(self, folder: PurePath | None) -> tuple[dict[str, str], dict[str, str]]:
+        sources, modules = (
             {str((folder or PurePath()) / n): t for n, t in each.items()} for each in (self._sources, self._modules)
         )
-        return compile_program(*placed)
+        return sources, modules
 
     @cached_property
     def words(self) -> dict[Unit, object]:
         """For each unit, in order of appearance, a value that changes with more than comments and layout."""
         words: dict[Unit, tuple[str, ...]] = {}
         reading = self.read(Catalog(Faults()))
-        for unit, _, span in _statements_of(reading):
+        for unit, _, span in statements_of(reading):
             called = reading.library.digests_of(span.words) if reading.library else ()
             words[unit] = (*words.get(unit, ()), *span.words, *called)
-        return words | {_python_unit(rule): rule.digest for rule in reading.python_rules}
+        partials = (each for each in self.compile().inputs if each.part_of) if self.phase else ()
+        return {
+            **words,
+            **{_python_unit(rule): rule.digest for rule in reading.python_rules},
+            **{Unit(Role.INPUT, partial.name.lower()): partial for partial in partials},
+        }
 
-    def read(self, catalog: Catalog) -> Reading:
-        return read_program(self._sources, self._modules, catalog)
+    def read(self, catalog: Catalog, folder: PurePath | None = None) -> Reading:
+        return read_program(*self._placed(folder), catalog)
 
     @cached_property
     def _procedures(self) -> dict[str, Procedure]:
-        return {procedure.name.lower(): procedure for procedure in self.compile().procedures}
+        return {procedure.name.lower(): procedure for procedure in compile_program(*self._placed(None)).procedures}
 
     def elements_of(self, unit: Unit) -> set[str]:
         """Those whose rows it decides, in lower case."""
@@ -89,7 +112,7 @@ class Version:
         return unit.role is Role.PYTHON and unit in self.words and isinstance(self._procedures[unit.name].code, Exit)
 
 
-def _statements_of(reading: Reading) -> Iterator[tuple[Unit, Statement | Binding, Span]]:
+def statements_of(reading: Reading) -> Iterator[tuple[Unit, Statement | Binding, Span]]:
     by_source: dict[int, list[Span]] = {}
     for span in reading.spans:
         by_source.setdefault(id(span.source), []).append(span)
@@ -119,9 +142,19 @@ def compile_mixed(base: Version, overrides: Mapping[Unit, Version | None]) -> Pr
     """An overriding unit takes the place of the base's own, or comes last. Raises ProgramError."""
     catalog = Catalog(Faults())
     readings = {version: version.read(catalog) for version in dict.fromkeys([*overrides.values(), base]) if version}
-    statements = {version: [each[:2] for each in _statements_of(reading)] for version, reading in readings.items()}
+    statements = {version: [each[:2] for each in statements_of(reading)] for version, reading in readings.items()}
     rules = {version: [(_python_unit(each), each) for each in read.python_rules] for version, read in readings.items()}
-    return plan_program(_mixed(statements, base, overrides), _mixed(rules, base, overrides), catalog)
+    program = plan_program(_mixed(statements, base, overrides), _mixed(rules, base, overrides), catalog)
+    return _phase_of(program, base.phase, lambda: [*readings.values()])
+
+
+def _phase_of(program: Program, phase: str | None, readings: Callable[[], list[Reading]] | None = None) -> Program:
+    if phase is None:
+        return program
+    from postline.views.split import split
+
+    phases = split(program, readings)
+    return {"extract": phases.extract, "format": phases.format}[phase]
 
 
 def _mixed(

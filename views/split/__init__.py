@@ -1,0 +1,15 @@
+"""The split: a program as an extract phase, local to a common key, and a format phase that merges across keys.
+
+    holding                     which columns of a row hold its common key
+    placing, steps, rules       where each element's rows lie, and what would cross keys there
+    judging, failing            the checks, clocks and arithmetic that would give another verdict on a shard
+    partials, phases            what passes between the phases, and their two programs
+    crossings                   each refusal's place in the text
+
+Shards that each take their own keys' events and every shared event, in the order of one log, give between them what one
+engine gives. A program for which that cannot be shown is refused.
+"""
+
+from postline.views.split.phases import SHARD, Split, split
+
+__all__ = ["SHARD", "Split", "split"]
