@@ -8,6 +8,7 @@ event when idle. A reader runs between passes, so it sees exactly one commit, an
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -92,6 +93,7 @@ class CommitLoop:
         self.has_backlog = False
         self.written_bytes = 0
         self.written_entries = 0
+        self.written_records = Counter[str]()  # By output stream.
         self.latency = Histogram()
         self.changed = Signal()
         self.ended = asyncio.Event()  # Then no receipt that is still awaited will ever be answered.
@@ -257,5 +259,7 @@ class CommitLoop:
             follower.offer(passed.durable)
         for entry, (receipt, received_at) in zip(commit.entries, passed.receipts, strict=True):
             self.latency.observe(now - received_at, len(entry.events))
+            for stream, records in entry.posting.streams.items():
+                self.written_records[stream] += records.num_rows
             if not receipt.done():
                 receipt.set_result((commit.number, entry))

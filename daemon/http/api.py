@@ -14,12 +14,13 @@ from postline.adapters.formats import encode
 from postline.daemon import metrics
 from postline.daemon.commit_loop import Stopping
 from postline.daemon.copying import nothing, read_window
-from postline.daemon.http import admin, changes
+from postline.daemon.http import admin, changes, console
 from postline.daemon.http.access import Right, Route
 from postline.daemon.http.address import BODY_BYTES_MAX
 from postline.daemon.http.filters import Filter, apply_filter, only_key, parse_filter
 from postline.daemon.http.lines import Pieces, json_lines, made_on
 from postline.daemon.http.listings import KINDS, Kind, Listing, columns_of, filterable
+from postline.daemon.http.pages import PagesPath
 from postline.daemon.http.posts import read_post
 from postline.daemon.http.query import AS_OF, QueryPath
 from postline.daemon.http.replies import Refusal, json_response, read_body
@@ -30,6 +31,7 @@ from postline.daemon.register import as_text
 from postline.daemon.service import Service
 from postline.daemon.status import status_of
 from postline.daemon.surroundings import run_on
+from postline.daemon.traffic import traffic_of
 from postline.views.events import ANSWERS
 from postline.views.faults import did_you_mean
 from postline.views.locals import CannotShow, can_show, why_hidden
@@ -46,6 +48,7 @@ class Api:
         self._background = background
         self._show_local = show_local  # Then the service has LocalBooks.
         self._queries, self._traces = QueryPath(self._recovered), Traces()
+        self._pages, self._outlines = PagesPath(), console.Outlines(background)
 
     @property
     def _program(self) -> Program:
@@ -55,11 +58,15 @@ class Api:
         return [
             Route("POST", "/v1/inputs/{name}", Right.POST, self._post),
             Route("GET", "/v1/views/{name}", Right.READ, self._view),
+            Route("POST", "/v1/pages/{name}", Right.READ, self._page),
             Route("POST", "/v1/query", Right.READ, self._queries.handle),
             Route("GET", "/v1/trace/{name}", Right.READ, self._trace),
             Route("GET", "/v1/changes/{name}", Right.READ, self._changes),
             *(Route("GET", f"/v1/{kind}", Right.READ, partial(self._unposted, kind)) for kind in KINDS),
             Route("GET", "/v1/status", Right.READ, self._status),
+            Route("GET", "/v1/traffic", Right.READ, self._traffic),
+            Route("GET", "/v1/program", Right.READ, self._outline),
+            *console.routes(),
             Route("GET", "/metrics", Right.READ, self._metrics),
             *(Route(method, "/healthz", Right.NONE, self._health) for method in ("GET", "HEAD")),
             *(Route(method, "/readyz", Right.NONE, self._ready) for method in ("GET", "HEAD")),
@@ -85,6 +92,16 @@ class Api:
 
     async def _status(self, _: web.Request) -> web.Response:
         return json_response(await status_of(self._recovered()))
+
+    async def _traffic(self, _: web.Request) -> web.Response:
+        return json_response(await traffic_of(self._recovered()))
+
+    async def _outline(self, _: web.Request) -> web.Response:
+        return await self._outlines.reply(self._recovered().program)
+
+    async def _page(self, request: web.Request) -> web.Response:
+        service = self._recovered()
+        return await self._pages.handle(service, request, self._window(request.match_info["name"], service.program))
 
     async def _post(self, request: web.Request) -> web.Response:
         element, loop = self._input(request.match_info["name"]), self._recovered().loop

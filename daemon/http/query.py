@@ -47,7 +47,7 @@ class QueryPath:
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         body = await _body(request)
-        return await self._reply(request, await _answered(request, self._answer(body)))
+        return await self._reply(request, await answered(request, self._answer(body)))
 
     async def _answer(self, body: _Body) -> "Result":
         if body.as_of is None:
@@ -59,10 +59,10 @@ class QueryPath:
         """That which a URL asks for, if any."""
         if len(texts := request.query.getall(AS_OF, [])) > 1:
             raise Refusal(400, f"Give {AS_OF} once.")
-        return await _answered(request, self._moments.find(texts[0])) if texts else None
+        return await answered(request, self._moments.find(texts[0])) if texts else None
 
     async def rows_at(self, request: web.Request, moment: Moment, window: Element) -> pa.Table:
-        return (await _answered(request, self._moments.windows(moment, [window.name])))[window.name]
+        return (await answered(request, self._moments.windows(moment, [window.name])))[window.name]
 
     async def _reply(self, request: web.Request, result: "Result") -> web.StreamResponse:
         headers = {
@@ -85,7 +85,7 @@ class QueryPath:
         return response
 
 
-async def _answered(request: web.Request, work: Awaitable[T]) -> T:
+async def answered(request: web.Request, work: Awaitable[T]) -> T:
     try:
         return await while_connected(request, work)
     except QueryError as error:

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from postline.adapters.formats import encode
+from postline.daemon.query.comparisons import satisfies
 from postline.daemon.query.plain_syntax import Literal, NotPlain, Reference, Test, parse
 from postline.views.plan.program import Access, Program
 from postline.views.plan.types import BIGINT, Column, Kind, Type
@@ -23,15 +24,6 @@ from postline.views.plan.types import BIGINT, Column, Kind, Type
 _KEYS_MAX = 1024
 _ROWS_PER_PIECE = 1 << 13
 _LITERAL_DIGITS_MAX = 18
-_COMPARISONS = {
-    "=": "equal",
-    "<>": "not_equal",
-    "!=": "not_equal",
-    "<": "less",
-    "<=": "less_equal",
-    ">": "greater",
-    ">=": "greater_equal",
-}
 _DAY = r"\d{4}-\d\d-\d\d"
 _TIME = r"[T ]\d\d:\d\d:\d\d(\.\d{1,6})?"
 _INSTANT = f"{_DAY}({_TIME}(Z|[-+](0\\d|1[0-4]):[0-5]\\d)?)?"
@@ -82,7 +74,7 @@ class PlainRead:
         """Those of the rows that pass, as JSON Lines."""
         for name, operator, values in self._tests:
             if rows.num_rows:
-                rows = rows.filter(_passes(rows[name], operator, values))
+                rows = rows.filter(satisfies(rows[name], operator, values))
         rows = rows.slice(0, self._limit)
         for start in range(0, rows.num_rows, _ROWS_PER_PIECE):
             yield b"".join(self._spelled(rows.slice(start, _ROWS_PER_PIECE)))
@@ -141,15 +133,3 @@ def _value(literal: Literal, kind: Type) -> object:
         time = datetime.fromisoformat(text)
         return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
     raise NotPlain
-
-
-def _passes(column: pa.ChunkedArray, operator: str, values: pa.Array) -> pa.ChunkedArray:
-    if operator.endswith("null"):
-        return column.is_null() if operator == "null" else column.is_valid()
-    if operator != "in":
-        return pc.call_function(_COMPARISONS[operator], [column, values[0]])
-    if pa.types.is_decimal(column.type):  # is_in lacks decimal64.
-        column, values = (
-            each.cast(pa.decimal128(column.type.precision, column.type.scale)) for each in (column, values)
-        )
-    return pc.is_in(column, value_set=values)
