@@ -1,13 +1,14 @@
-"""Reads a program's folder: its views from `*.sql`, its Python rules, and its adapters from `postline.toml`."""
+"""Reads a program's folder: views from `*.sql`, Python rules, and adapters and jobs from `postline.toml`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from postline.adapters.contract import Adapter, SettingsError
 from postline.adapters.secrets import concealed
 from postline.adapters.settings import parse
 from postline.daemon.adapter_types import builder, is_type, type_names
+from postline.daemon.jobs.settings import Job
 from postline.daemon.log_settings import KEEP_ALL, LogSettings
 from postline.daemon.program_files import SETTINGS, read_all, read_views
 from postline.daemon.settings_file import SettingsFile
@@ -16,7 +17,7 @@ from postline.views.plan.procedures import Exit
 from postline.views.plan.program import Access, Program
 from postline.views.sql.versions import Version
 
-_SECTIONS = ("adapters", "log")
+_SECTIONS = ("adapters", "jobs", "log")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Configuration:
     show_local: bool = False
     log: LogSettings = KEEP_ALL
     home: Home | None = None  # None if the settings were not read, so that the adapters are unknown.
+    jobs: Mapping[str, Job] = field(default_factory=dict)
 
 
 def load(folder: Path, environment: Mapping[str, str]) -> Configuration:
@@ -53,9 +55,10 @@ def configured(files: Mapping[str, str], home: Home) -> Configuration:
     tables = adapter_tables(file)
     adapters = build_adapters(file, tables, program, home.folder) if program else {}
     log = _log_settings(file, home.folder)
+    jobs = _jobs(file, program, adapters, home) if program and "jobs" in file.content else {}
     if program is None or file.faults:
         raise ProgramError([*faults, *sorted(file.faults, key=lambda fault: fault.line)])
-    return Configuration(program, adapters, log=log, home=home)
+    return Configuration(program, adapters, log=log, home=home, jobs=jobs)
 
 
 def import_exits(program: Program) -> None:
@@ -70,6 +73,12 @@ def import_exits(program: Program) -> None:
 def load_program(folder: Path) -> Program:
     """Compile the folder's `*.sql`, in name order, and the modules they load. Raises ProgramError or UserError."""
     return Version(read_views(folder)).compile(folder)
+
+
+def _jobs(file: SettingsFile, program: Program, adapters: Mapping[str, Adapter], home: Home) -> dict[str, Job]:
+    from postline.daemon.jobs.checking import build_jobs
+
+    return build_jobs(file, program, adapters, home.folder, home.environment)
 
 
 def _log_settings(file: SettingsFile, folder: Path) -> LogSettings:

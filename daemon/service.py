@@ -18,6 +18,7 @@ from postline.daemon.errors import UserError
 from postline.daemon.history.reviser import Reviser
 from postline.daemon.housekeeping import Housekeeper
 from postline.daemon.intake import Intake
+from postline.daemon.jobs.local_ledger import local_jobs
 from postline.daemon.local_books import LocalBooks
 from postline.daemon.log_settings import KEEP_ALL, LogSettings
 from postline.daemon.memory_limit import MemoryLimit
@@ -63,6 +64,7 @@ class Service:
         self.memory = MemoryLimit(self.loop)
         self.housekeeper = Housekeeper(folder, self.loop, self.deliveries, log_settings)
         self.reviser = Reviser(self.loop, folder, self._handing_over, self.snapshotter.hasten)
+        self.jobs = local_jobs(self)
         self.home = Home(Path(), {})
         self.is_stopping = False
         self._tasks = asyncio.TaskGroup()
@@ -99,13 +101,14 @@ class Service:
                 housekeeping = tasks.create_task(self.housekeeper.run())
                 snapshotting = tasks.create_task(self.snapshotter.run())
                 revising = tasks.create_task(self.reviser.run())
+                controlling = tasks.create_task(self.jobs.run())
                 self._outward.start(tasks)
                 self._inward.start(tasks)
                 await stop.wait()
                 self.is_stopping = True
                 async with self.reviser.swapping:
                     revising.cancel()
-                    await asyncio.gather(end([housekeeping]), self._inward.end(), asyncio.wait([revising]))
+                    await asyncio.gather(end([housekeeping, controlling]), self._inward.end(), asyncio.wait([revising]))
                 await self.loop.drain()
                 await self._outward.flush()
                 self.snapshotter.finish()
@@ -141,6 +144,7 @@ class Service:
         _, progress = await self.loop.read(lambda _: self.loop.progress())
         self._inward = Inward(self.loop, self._adapters if configuration.home else None, progress)
         self._inward.start(self._tasks)
+        await self.jobs.use(configuration.jobs)
 
     def _connect_sinks(self, since: int) -> None:
         self._outward = Outward(self.loop, self._adapters or {}, self.folder, self._log_settings, since)

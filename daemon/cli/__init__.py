@@ -31,6 +31,7 @@ _COMMANDS = {
     "status": "show a running service's counts, sources and sinks",
     "rejects": "list, retry or drop rejected events",
     "parked": "list, retry or drop events that wait for reference data",
+    "job": "list, run, show, cancel or resume a running service's jobs",
     "snapshot": "have a running service take a snapshot now",
     "verify": "check a data folder or a backup against a replay of its log",
     "backup": "copy a data folder, also while its service runs",

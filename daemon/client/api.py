@@ -13,6 +13,7 @@ from urllib.parse import quote
 import msgspec
 
 from postline.daemon.client.changes import Change, follow
+from postline.daemon.client.jobs import Jobs
 from postline.daemon.client.transport import ClientError, Refused, Transport, Unreachable
 from postline.daemon.client.values import Row, Where, filter_pairs, json_lines, row_type, typed_rows
 from postline.daemon.http.address import DEFAULT_URL
@@ -55,6 +56,7 @@ class Client:
         tokens = tokens_in(os.environ, "POSTLINE_TOKEN") if token is None else [checked(token, "a Client")]
         url = url or os.environ.get("POSTLINE_URL") or DEFAULT_URL
         self._transport = Transport(url, next(iter(tokens), None), ca or os.environ.get("POSTLINE_CA"), timeout)
+        self.jobs = Jobs(self._fetch)
 
     def __enter__(self) -> Self:
         return self
@@ -195,6 +197,10 @@ class Client:
                 yield from lines
             if response.length:  # Only a chunked reply fails by itself when it is cut short.
                 raise IncompleteRead(rest, response.length)
+
+    def _fetch(self, method: str, path: Sequence[str], body: bytes | None) -> bytes:
+        with self._transport.request(method, _target(path), body) as response:
+            return response.read()
 
     def _rows(self, path: Sequence[str], where: Where | None) -> Rows:
         with self._transport.request("GET", _target(path, where), headers={"Postline-Types": "first"}) as response:

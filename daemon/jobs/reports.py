@@ -1,5 +1,6 @@
 """What is told of jobs and their runs. This imports nothing heavy, so that a client can read them."""
 
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from enum import StrEnum, auto
 from typing import Literal
@@ -80,3 +81,9 @@ class JobSummary(Struct, kw_only=True):
     last_status: Status | None  # Of the run that ended last.
     last_ended_at: datetime | None
     runs: dict[Status, int]  # How many have ended in each of RUN_ENDINGS since the service started.
+
+
+def each_report(reports: Sequence[StepReport]) -> Iterator[StepReport]:
+    for report in reports:
+        yield report
+        yield from each_report(report.steps)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from postline.daemon.storage.segments import SEGMENT, Segments
 from postline.daemon.storage.snapshots import Snapshots
 from postline.daemon.storage.transfer import HISTORY, Transfer, files_under, read_places
 
+JOBS = "jobs"
 _COMPARED_BYTES = 1 << 20
 
 
@@ -45,18 +46,38 @@ def back_up(
         if fault := _why_not_continued(earlier, target, log, lineage):
             raise UserError(f"The backup in {target} {fault}. Back up into a new folder.")
         transfer = Transfer(folder, target, log.log_id, is_stopping)
+        runs = _read_runs(folder)
         commit = transfer.state(log)
         transfer.places(places)
+        _copy_jobs(transfer, folder, runs)
         transfer.small(small)
         kept = {path.relative_to(target).as_posix(): path for path in files_under(target / "log")}
         files: dict[str, int | None] = dict.fromkeys(sorted(transfer.names | kept.keys()))
         for name in (name for name in files if name.startswith(f"{HISTORY}/")):
             files[name] = earlier.files.get(name) or checksum_of(folder / name)
         write_manifest(target, Manifest(log.log_id, lineage, commit, files))
-        for path in (path for each in ("snapshots", "ids", "places") for path in (target / each).glob("*")):
+        replaced = (path for each in ("snapshots", "ids", "places") for path in (target / each).glob("*"))
+        for path in (*replaced, *files_under(target / JOBS)):
             if path.is_file() and path.relative_to(target).as_posix() not in files:
                 path.unlink()
     return Copied(commit, transfer.copied_bytes)
+
+
+def _read_runs(folder: Path) -> dict[str, bytes]:
+    """Before the log is copied, so that no run claims a post which the copy lacks."""
+    while True:
+        paths = sorted((folder / JOBS).glob("*/*.json"))
+        with suppress(FileNotFoundError):
+            runs = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+            if paths == sorted((folder / JOBS).glob("*/*.json")):
+                return runs
+
+
+def _copy_jobs(transfer: Transfer, folder: Path, runs: Mapping[str, bytes]) -> None:
+    transfer.places(runs)
+    for path in (folder / JOBS).glob("*/*.log"):
+        with suppress(FileNotFoundError):  # Its run is no longer kept.
+            transfer.places({path.relative_to(folder).as_posix(): path.read_bytes()})
 
 
 def _why_not_continued(earlier: Manifest, target: Path, log: Segments, lineage: int) -> str | None:
@@ -98,6 +119,7 @@ def restore(backup: Path, folder: Path) -> Copied:
         transfer = Transfer(backup, folder, identity.log_id)
         commit = transfer.state(log)
         transfer.places(read_places(backup))
+        _copy_jobs(transfer, backup, _read_runs(backup))
         lineage = lineage_of(identity.epoch)
         write_record(folder, Record(read_record(backup).ancestors | {lineage: commit}))
         identity.epoch = max(int(time.time()), lineage + 1) * EPOCHS_A_LINEAGE
