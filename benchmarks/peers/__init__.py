@@ -1,0 +1,1 @@
+"""Postline beside Kafka Streams, Flink SQL and Quix Streams. docs/peers.md gives the method."""

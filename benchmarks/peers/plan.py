@@ -1,0 +1,71 @@
+"""Which trials a race has, and in what order."""
+
+from benchmarks.peers.contenders import CONTENDERS, PEERS, POSTLINE
+from benchmarks.peers.live import EVENTS_PER_SECOND
+from benchmarks.peers.trials import Entry
+from benchmarks.peers.workloads import BANK, WORKLOADS
+
+MODES = ("drain", "latency", "redis", "accounts", "events")
+# Enough for each to run for some tens of seconds. The key is a workload, or a workload and a contender.
+EVENTS = {
+    "bank": 10_000_000,
+    "bank.flink": 3_000_000,
+    "bank.quix": 300_000,
+    "positions": 10_000_000,
+    "q17": 7_000_000,
+}
+BEHIND_MS = 2_000  # A median latency above this means that the peer does not keep up with the feed.
+
+
+def _entry(options, mode, workload, contender, events=None, scale=1, commit_ms=None):
+    given, names = dict(options.events), (f"{workload}.{contender}", workload)
+    events = events or next(counts[name] for counts in (given, EVENTS) for name in (*names, "") if name in counts)
+    keys = options.accounts if workload == BANK.name else WORKLOADS[workload].keys
+    commit_ms = 0 if contender == POSTLINE else commit_ms or options.commit_ms
+    return Entry(mode, workload, contender, events, scale * keys, commit_ms)
+
+
+def heats(options):
+    """Lists of the entries that are compared, and so run one after another. An entry of latency has several."""
+    found, has_postline = [], POSTLINE in options.contenders
+
+    def drains(workload, contenders):
+        return [
+            [_entry(options, "drain", workload, name)] for name in contenders if workload in CONTENDERS[name].workloads
+        ]
+
+    def live(mode, contender, commit_ms=None):
+        return _entry(options, mode, BANK.name, contender, EVENTS_PER_SECOND * options.seconds, commit_ms=commit_ms)
+
+    if "drain" in options.modes:
+        found += [drains(workload, options.contenders) for workload in options.workloads]
+    if "latency" in options.modes:
+        intervals = sorted(options.intervals, reverse=True)
+        found.append(
+            [list(dict.fromkeys(live("latency", name, ms) for ms in intervals)) for name in options.contenders]
+        )
+    if "redis" in options.modes and has_postline:
+        found.append([[live("redis", POSTLINE)]])
+    if "accounts" in options.modes and has_postline:
+        has_base = "drain" in options.modes and BANK.name in options.workloads
+        tenfold = _entry(options, "accounts", BANK.name, POSTLINE, scale=10)
+        found.append([*([] if has_base else drains(BANK.name, [POSTLINE])), [tenfold]])
+    if "events" in options.modes and has_postline:
+        base = _entry(options, "events", BANK.name, POSTLINE, options.scale_events)
+        found.append([[base], [base._replace(events=10 * base.events)]])
+    return [heat for heat in found if heat]
+
+
+def order(all_heats, runs, results):
+    """Yield each entry with its run. It reads the results as they come, to spare trials that could not count."""
+    for run in range(1, runs + 1):
+        for heat in all_heats:
+            turn = (run - 1) % len(heat)
+            for entries in heat[turn:] + heat[:turn]:
+                for entry in entries:
+                    is_swept = entry.mode == "latency" and entry.contender != POSTLINE
+                    if is_swept and run > 1 and entry != results.quickest(PEERS):
+                        continue
+                    yield entry, run
+                    if is_swept and (results.median(entry, "p50_ms") or 0) > BEHIND_MS:
+                        break  # A shorter interval would only be more work.
