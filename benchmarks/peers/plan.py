@@ -17,9 +17,14 @@ EVENTS = {
 BEHIND_MS = 2_000  # A median latency above this means that the peer does not keep up with the feed.
 
 
+def _events(given, workload, contender):
+    """A slow peer keeps its smaller count, unless it is named."""
+    pair, count = f"{workload}.{contender}", given.get(workload, given.get("", EVENTS[workload]))
+    return given.get(pair, min(count, EVENTS.get(pair, count)))
+
+
 def _entry(options, mode, workload, contender, events=None, scale=1, commit_ms=None):
-    given, names = dict(options.events), (f"{workload}.{contender}", workload)
-    events = events or next(counts[name] for counts in (given, EVENTS) for name in (*names, "") if name in counts)
+    events = events or _events(dict(options.events), workload, contender)
     keys = options.accounts if workload == BANK.name else WORKLOADS[workload].keys
     commit_ms = 0 if contender == POSTLINE else commit_ms or options.commit_ms
     return Entry(mode, workload, contender, events, scale * keys, commit_ms)

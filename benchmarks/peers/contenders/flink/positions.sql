@@ -5,6 +5,8 @@ INCLUDE kafka;
 -- The source's task does most of the work, so each partition gets its own.
 SET 'table.exec.resource.default-parallelism' = '2';
 INCLUDE mini_batches;
+-- Without this the planner computes a view again for each insert that reads other columns of it.
+SET 'table.optimizer.reuse-optimize-block-with-digest-enabled' = 'true';
 
 CREATE TABLE trades (symbol STRING, ts STRING, price DECIMAL(12, 2), shares BIGINT)
 WITH ('topic' = '${prefix}trades', ${stream});
@@ -39,7 +41,7 @@ SELECT symbol, ts, CAST(price * 100 AS BIGINT) AS cents, shares FROM trades WHER
 -- The greatest of "time, then price" stands for arg_max, and unlike a Top-1 it can be folded locally.
 CREATE TEMPORARY VIEW quotes AS
 SELECT symbol, CAST(SUBSTRING(MAX(ts || CAST(cents AS STRING)), 25) AS BIGINT) AS last_cents,
-       (2 * SUM(cents * shares) + SUM(shares)) / (2 * SUM(shares)) AS average_cents
+       (2 * SUM(cents * shares) + SUM(shares)) / (2 * SUM(shares)) AS average_cents, COUNT(*) AS trades
 FROM real_trades GROUP BY symbol;
 
 CREATE TEMPORARY VIEW holdings AS
@@ -61,4 +63,4 @@ FROM (
     FROM (SELECT book, symbol, at_last, ABS(at_last) AS exposure FROM holdings WHERE at_last IS NOT NULL)
 ) WHERE place <= 2;
 
-INSERT INTO progress SELECT 'all', COUNT(*) FROM real_trades;
+INSERT INTO progress SELECT 'all', COALESCE(SUM(trades), 0) FROM quotes;
