@@ -97,10 +97,10 @@ def test_contenders_take_turns_to_go_first(tmp_path):
 
 
 def test_later_runs_of_latency_repeat_only_the_best_peers_best_interval(tmp_path):
-    p99 = {("kafka-streams", 100): 150, ("kafka-streams", 30): 90, ("kafka-streams", 10): 95, ("quix", 100): 9_000}
+    p99 = {("kafka-streams", 100): 150, ("kafka-streams", 30): 90, ("kafka-streams", 10): 95, ("quix", 100): None}
     options = parse(["--modes", "latency", "--contenders", "kafka-streams", "quix"])
     results, tried = Results(tmp_path / "results.json"), []
     for entry, run in plan.order(plan.heats(options), 2, results):
         tried.append((entry.contender, entry.commit_ms))
-        results.add(entry, run, {"p50_ms": p99[tried[-1]] / 2, "p99_ms": p99[tried[-1]]})
+        results.add(entry, run, {"p99_ms": p99[tried[-1]]} if p99[tried[-1]] else {"behind_s": 6})
     assert tried == [*p99, ("kafka-streams", 30)]

@@ -22,8 +22,13 @@ OPENING_EVENTS = 100  # These are sent first, and the feed starts once the conte
 FEEDER_START_SECONDS = 2
 JOURNAL_SAMPLE, REDIS_SAMPLE = 16, 40  # One in so many is timed.
 REDIS_POLL_SECONDS = 0.0005
+BEHIND_SECONDS_MAX = 5  # A peer that is further behind than this, once it is warm, does not keep up with the feed.
 SERIAL_MASK = 0xFFFFFFFF  # A payment's place in the generated file is the low half of its id.
 _id = re.compile(rb'"id": ?"?(\d+)').search
+
+
+class Behind(Exception):
+    """By so many seconds."""
 
 
 def serial(line):
@@ -73,7 +78,7 @@ def figures(arrivals, start, events):
     return {"p50_ms": cuts[49], "p99_ms": cuts[98], "samples": len(waits)}
 
 
-def to_kafka(broker, dataset, prefix, contender):
+def to_kafka(broker, dataset, prefix, contender, is_peer):
     arrivals, lines = [], 0
     with broker.reader(JOURNAL) as consumer, feeding(broker, dataset, prefix, contender) as start:
         heard = start
@@ -84,6 +89,9 @@ def to_kafka(broker, dataset, prefix, contender):
                 sample = messages[-lines % JOURNAL_SAMPLE :: JOURNAL_SAMPLE]
                 arrivals += [(serial(message.value()), heard) for message in sample]
                 lines += len(messages)
+                behind = heard - start - serial(messages[-1].value()) / EVENTS_PER_SECOND
+                if is_peer and behind > BEHIND_SECONDS_MAX and heard > start + dataset.events / 2 / EVENTS_PER_SECOND:
+                    raise Behind(behind)
     return figures(arrivals, start, dataset.events)
 
 

@@ -12,13 +12,13 @@ EVENTS = {
     "bank.flink": 3_000_000,
     "bank.quix": 300_000,
     "positions": 10_000_000,
+    "positions.postline": 4_000_000,
     "q17": 7_000_000,
 }
-BEHIND_MS = 2_000  # A median latency above this means that the peer does not keep up with the feed.
 
 
 def _events(given, workload, contender):
-    """A slow peer keeps its smaller count, unless it is named."""
+    """A contender keeps a smaller count of its own, unless it is named."""
     pair, count = f"{workload}.{contender}", given.get(workload, given.get("", EVENTS[workload]))
     return given.get(pair, min(count, EVENTS.get(pair, count)))
 
@@ -72,5 +72,5 @@ def order(all_heats, runs, results):
                     if is_swept and run > 1 and entry != results.quickest(PEERS):
                         continue
                     yield entry, run
-                    if is_swept and (results.median(entry, "p50_ms") or 0) > BEHIND_MS:
+                    if results.spread(entry, "behind_s"):
                         break  # A shorter interval would only be more work.

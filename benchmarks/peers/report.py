@@ -13,7 +13,8 @@ def _table(heading, rows):
 
 def _cell(results, entry, figure, spelling=",.0f"):
     if not (spread := results.spread(entry, figure)):
-        return "FAILED" if any("fault" in trial for trial in results.of(entry)) else "too short to time"
+        reasons = {"fault": "FAILED", "behind_s": "fell behind"}
+        return next((reason for field, reason in reasons.items() if results.any_has(entry, field)), "too short to time")
     median, least, most = (format(value, spelling) for value in spread)
     return f"{median} ({least} to {most})" if len(results.of(entry)) > 1 else median
 
@@ -76,7 +77,8 @@ def targets(results):
 
     best = results.quickest(PEERS)
     whose = f" of {CONTENDERS[best.contender].title} at {best.commit_ms} ms" if best else ""
-    share = results.ratio(ours("latency"), best, "p99_ms")
+    is_known = not any(results.any_has(entry, "fault") for entry in results.entries(mode="latency"))
+    share = results.ratio(ours("latency"), best, "p99_ms") if is_known else None  # The one that failed may be best.
     yield "p99 to Kafka: at most a quarter of the best peer's", share, "{:.0%}" + whose, lambda x: x <= 0.25
     yield "p99 to Redis: under 25 ms", results.median(ours("redis"), "p99_ms"), "{:.1f} ms", lambda x: x < 25
 

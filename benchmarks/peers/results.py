@@ -46,6 +46,9 @@ class Results:
     def of(self, entry):
         return [trial for trial in self.trials if entry_of(trial) == entry]
 
+    def any_has(self, entry, field):
+        return any(field in trial for trial in self.of(entry))
+
     def spread(self, entry, figure):
         """None unless every run has the figure: an entry that was wrong once is not known to be right."""
         values = [trial.get(figure) for trial in self.of(entry)]

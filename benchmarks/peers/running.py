@@ -38,7 +38,7 @@ class Running:
         if any(child.poll() is not None for child in self._children):
             raise Failed(f"It ended: {self._log.read_text()[-3000:]}")
         if time.monotonic() - last_progress > PATIENCE_SECONDS:
-            raise Failed(f"It posted nothing for {PATIENCE_SECONDS} s: {self._log.read_text()[-3000:]}")
+            raise Failed(f"It came no nearer to its end in {PATIENCE_SECONDS} s: {self._log.read_text()[-3000:]}")
 
 
 @contextmanager

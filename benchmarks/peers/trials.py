@@ -10,7 +10,7 @@ from typing import NamedTuple
 from benchmarks.peers import live
 from benchmarks.peers.audit import audit, in_redis, published
 from benchmarks.peers.broker import PARTITIONS
-from benchmarks.peers.contenders import CONTENDERS, Start
+from benchmarks.peers.contenders import CONTENDERS, POSTLINE, Start
 from benchmarks.peers.datasets import Dataset
 from benchmarks.peers.drain import drain
 from benchmarks.peers.running import Failed, running
@@ -46,12 +46,14 @@ class Trials:
         return dataset
 
     def run(self, entry):
-        """Its figures, or its `fault`."""
+        """Its figures, or its `fault`, or how far it fell behind a live feed."""
         try:
             with ExitStack() as stack:
                 return self._measure(entry, self.prepare(entry), stack)
         except Failed as failure:
             return {"fault": str(failure)}
+        except live.Behind as behind:
+            return {"behind_s": behind.args[0]}
 
     def _measure(self, entry, dataset, stack):
         broker, workload = self._broker, dataset.workload
@@ -70,7 +72,7 @@ class Trials:
         if entry.mode == "redis":
             figures = live.to_redis(broker, dataset, prefix, contender, url)
         elif entry.mode == "latency":
-            figures = live.to_kafka(broker, dataset, prefix, contender)
+            figures = live.to_kafka(broker, dataset, prefix, contender, entry.contender != POSTLINE)
         else:
             figures = drain(broker, dataset, contender)
 
@@ -79,15 +81,16 @@ class Trials:
 
         # Totals can trail the journal by a few commits, or by a queue, so a failure is audited once more.
         for seconds in (0.5 + 2 * entry.commit_ms / 1000, SECOND_CHANCE_SECONDS):
-            self._await_quiet(workload.outputs, seconds)
+            self._await_quiet(contender, workload.outputs, seconds)
             if not (faults := audit(dataset, read)):
                 contender.check(time.monotonic())
                 return figures | {"peak_mb": contender.peak_mb()}
         raise Failed(f"Wrong rows: {faults}")
 
-    def _await_quiet(self, topics, seconds):
-        offsets, since = None, 0
+    def _await_quiet(self, contender, topics, seconds):
+        offsets, since, began = None, 0, time.monotonic()
         while (now := self._broker.committed_offsets(topics)) != offsets or time.monotonic() - since < seconds:
             if now != offsets:
                 offsets, since = now, time.monotonic()
+            contender.check(began)
             time.sleep(0.05)
