@@ -21,6 +21,7 @@ from postline.daemon.commits import size_of
 from postline.daemon.connection import Connection, State
 from postline.daemon.copying import read_windows
 from postline.daemon.deletions import Deletions
+from postline.daemon.diagnostic_context import working_on
 from postline.daemon.errors import UserError
 from postline.daemon.history.shapes import Records, Shapes
 from postline.daemon.outbox import Outbox
@@ -129,6 +130,7 @@ class Delivery:
         self._watched_since = {window: max(commit, since) for window, commit in self._watched_since.items()}
 
     async def run(self) -> None:
+        working_on(adapter=self.name, commit=lambda: self._loop.durable)
         await self.connection.maintain(self._serve, self._close)
 
     async def _serve(self) -> None:

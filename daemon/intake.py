@@ -19,6 +19,7 @@ from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.commits import Progress
 from postline.daemon.connection import Connection
 from postline.daemon.copying import nothing, read_window
+from postline.daemon.diagnostic_context import working_on
 from postline.daemon.entry import Entry
 from postline.daemon.surroundings import Signal
 from postline.views.plan.program import Program
@@ -66,6 +67,7 @@ class Feed:
         return [name for name in self._intake.awaited() if name != self.name and self._has_streams]
 
     async def run(self) -> None:
+        working_on(adapter=self.name, commit=lambda: self._intake.loop.durable)
         await self.connection.maintain(self._serve, self._close)
 
     async def _serve(self) -> None:

@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from postline.daemon.histogram import Latency
+from postline.daemon.jobs.reports import RUN_ENDINGS, JobSummary
 from postline.daemon.service import Service
 from postline.daemon.status import HistoryStatus, SinkStatus, SourceStatus, Status, status_of
 from postline.views.events import Outcome
@@ -45,7 +46,7 @@ def exposition(statuses: Mapping[str | None, Status], *, is_ready: bool, is_stal
     ]
     merged: dict[str, Metric] = {}
     for shard, status in statuses.items():
-        for family in (*_of_log(status), *_of_books(status), *_of_adapters(status), *_of_history(status.history)):
+        for family in _of_status(status):
             if shard is not None:
                 family.samples = [each._replace(labels=each.labels | {"shard": shard}) for each in family.samples]
             if merged.setdefault(family.name, family) is not family:
@@ -54,6 +55,14 @@ def exposition(statuses: Mapping[str | None, Status], *, is_ready: bool, is_stal
     registry.register(_Scrape([*own, *merged.values()]))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
+
+
+def _of_status(status: Status) -> Iterator[Metric]:
+    yield from _of_log(status)
+    yield from _of_books(status)
+    yield from _of_adapters(status)
+    yield from _of_history(status.history)
+    yield from _of_jobs(status.jobs)
 
 
 def _of_log(status: Status) -> Iterator[Metric]:
@@ -117,6 +126,18 @@ def _of_history(history: HistoryStatus) -> Iterator[Metric]:
         yield _family(name, meaning, [], [([], value)])
     late = [([name], count) for name, count in history.late_rows.items()]
     yield _family("late_rows_total", "Changes that came after an event that they would have served.", ["window"], late)
+
+
+def _of_jobs(jobs: Mapping[str, JobSummary]) -> Iterator[Metric]:
+    label = "job_name"  # Prometheus keeps `job` for itself.
+    yield from _of_fields(label, jobs, running=("job_running", "1 while a run of a job is under way."))
+    endings = [([name, ending.value], job, ending) for name, job in jobs.items() for ending in RUN_ENDINGS]
+    runs = [(labels, job.runs.get(ending, 0)) for labels, job, ending in endings]
+    yield _family("job_runs_total", "Runs that have ended since the start.", [label, "status"], runs)
+    last = [(labels, job.last_status is ending) for labels, job, ending in endings]
+    yield _family("job_last_status", "1 for the way in which the last run ended.", [label, "status"], last)
+    ends = [([name], job.last_ended_at.timestamp()) for name, job in jobs.items() if job.last_ended_at]
+    yield _family("job_last_end_timestamp_seconds", "When the last run ended.", [label], ends)
 
 
 def _of_adapters(status: Status) -> Iterator[Metric]:

@@ -13,6 +13,7 @@ from postline.daemon.configuration import Configuration, Home
 from postline.daemon.connection import State
 from postline.daemon.copying import nothing
 from postline.daemon.delivery import Delivery
+from postline.daemon.diagnostic_context import working_on
 from postline.daemon.edges import Inward, Outward, end, writer_of
 from postline.daemon.errors import UserError
 from postline.daemon.history.reviser import Reviser
@@ -94,6 +95,7 @@ class Service:
 
     async def run(self, stop: asyncio.Event) -> None:
         """Serve until told to stop. Then end intake, commit what was taken in, flush the sinks and take a snapshot."""
+        working_on(commit=lambda: self.loop.durable)
         try:
             async with self._tasks as tasks:
                 committing = tasks.create_task(self.loop.run())

@@ -11,6 +11,7 @@ from postline.daemon.delivery import Delivery
 from postline.daemon.histogram import Latency
 from postline.daemon.history.reports import Activity
 from postline.daemon.intake import Feed
+from postline.daemon.jobs.reports import JobSummary
 from postline.daemon.register import COUNTED
 from postline.daemon.service import Service
 from postline.views.events import Outcome
@@ -109,6 +110,7 @@ class Status(Struct):
     sinks: dict[str, SinkStatus]
     subscribers: int
     history: HistoryStatus
+    jobs: Mapping[str, JobSummary]
 
 
 async def status_of(service: Service) -> Status:
@@ -144,6 +146,7 @@ async def status_of(service: Service) -> Status:
         sinks={delivery.name: _sink(delivery, service.loop.durable) for delivery in service.deliveries},
         subscribers=service.subscriptions.count,
         history=history,
+        jobs=service.jobs.summaries(),
     )
 
 

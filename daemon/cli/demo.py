@@ -8,12 +8,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from decimal import Decimal
-from functools import partial
 from itertools import count, islice
 from pathlib import Path
 
+from postline.daemon.cli.screen import screen
 from postline.daemon.cli.stopping import exit_at_once_on_signal, run_until_signal
 from postline.daemon.cli.tables import table
 from postline.daemon.client import Client
@@ -71,7 +70,8 @@ def _feed(url: str, seconds: float, is_interrupted: Callable[[], bool]) -> None:
     merchants = {name: {"merchant": name, "fee_rate": rate} for name, rate in _FEE_RATES.items()}
     late = [merchants.pop(_LATE_MERCHANT)]
     client.post("merchants", merchants.values())
-    with _screen() as (show, pause):
+    pause = 0.0 if sys.stdout.isatty() else 2.0
+    with screen() as show:
         start, shown_at, is_over = time.monotonic(), -pause, False
         while not is_over:
             client.post("payments", islice(payments, _PAYMENTS_PER_TICK))
@@ -80,7 +80,7 @@ def _feed(url: str, seconds: float, is_interrupted: Callable[[], bool]) -> None:
             if late and elapsed >= seconds / 2:
                 client.post("merchants", [late.pop()])
             if is_over or elapsed - shown_at >= pause:
-                show(_picture(client))
+                show([(_picture(client), "")])
                 shown_at = elapsed
             time.sleep(_TICK_SECONDS - (time.monotonic() - start) % _TICK_SECONDS)
 
@@ -108,16 +108,3 @@ def _picture(client: Client) -> str:
         + f"\n{counts['posted'] + counts['retries_posted']:,} posted, {counts['duplicate']:,} duplicate, "
         + f"{counts['still_parked']:,} parked, {counts['rejected'] + counts['retries_rejected']:,} rejected\n"
     )
-
-
-@contextmanager
-def _screen() -> Iterator[tuple[Callable[[str], None], float]]:
-    """A way to show a picture, and the seconds to leave between two."""
-    if not sys.stdout.isatty():
-        yield partial(print, flush=True), 2.0
-        return
-    from rich.live import Live
-    from rich.text import Text
-
-    with Live(auto_refresh=False) as live:
-        yield (lambda picture: live.update(Text(picture), refresh=True)), 0.0

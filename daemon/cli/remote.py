@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Sequence
 
+from postline.daemon.cli.options import add_json
 from postline.daemon.cli.tables import table
 from postline.daemon.client import Client
 from postline.daemon.http.address import DEFAULT_URL
@@ -12,7 +13,7 @@ from postline.daemon.http.address import DEFAULT_URL
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--url", help=f"the service (default: $POSTLINE_URL, or {DEFAULT_URL})")
-    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    add_json(parser)
 
 
 def add_as_of(parser: argparse.ArgumentParser) -> None:

@@ -1,8 +1,11 @@
 """`postline restore`: make a data folder from a backup. With no backup, show and settle what its sinks saw."""
 
 import argparse
+import json
+from dataclasses import asdict
 from pathlib import Path
 
+from postline.daemon.cli.options import add_json
 from postline.daemon.errors import UserError
 
 
@@ -18,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SINK",
         help="let a sink that saw commits which the backup lacks go on, though it may get records twice",
     )
+    add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -28,7 +32,11 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.backup and arguments.resend:
         raise UserError("Restore first, and run the service to learn what its sinks saw. Then give --resend alone.")
     if arguments.backup:
-        print(f"Restored {data} to commit {restore(arguments.backup, data).commit}.")
+        copied = restore(arguments.backup, data)
+        if arguments.json:
+            print(json.dumps(asdict(copied)))
+            return 0
+        print(f"Restored {data} to commit {copied.commit}.")
         print("Its next start takes over the sinks from any other copy, refills their windows, and reports any")
         print(f"commits that they saw and the backup lacks. Then `postline restore --data {data}` lists those.")
         return 0
@@ -36,6 +44,9 @@ def run(arguments: argparse.Namespace) -> int:
         allow_resending(data, arguments.resend)
     if not (record := read_record(data)).ancestors:
         raise UserError(f"{data} has not been restored. Name a backup to restore it from.")
+    if arguments.json:
+        print(json.dumps({"commit": record.commit, "seen": record.seen, "resend": record.resend}))
+        return 0
     print(f"{data} was restored at commit {record.commit}.")
     for sink, outputs in record.seen.items():
         for output, told in outputs.items():

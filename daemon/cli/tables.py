@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-_NUMBER = re.compile(r" *-?[\d,]+(\.\d+)?|NULL")
+_NUMBER = re.compile(r" *[-<>]?[\d,]+(\.\d+)?( (ms|s|min|h|d|[KMGT]iB))?|NULL|-")
 _PADDED_WIDTH_MAX = 100  # One long value must not widen every row.
 
 

@@ -1,8 +1,10 @@
 """`postline test`: run the scenario files beside a program, compiled once for all of them."""
 
 import argparse
+import json
 from pathlib import Path
 
+from postline.daemon.cli.options import add_json
 from postline.daemon.cli.tables import printable
 from postline.daemon.errors import UserError
 
@@ -14,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="the program's folder")
     parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="scenarios (default: DIR/*.scenario)")
     parser.add_argument("--show-local", action="store_true", help="let scenarios look at LOCAL elements")
+    add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -31,13 +34,17 @@ def _run_scenarios(arguments: argparse.Namespace) -> int:
     paths = arguments.files or sorted(arguments.folder.glob("[!.]*.scenario"))
     if not paths:
         raise UserError(f"{arguments.folder} holds no *.scenario file, so nothing was tested.")
-    driver, failed = Driver(program, show_local=arguments.show_local), 0
+    driver, scenarios = Driver(program, show_local=arguments.show_local), []
     for path in paths:
         try:
             run_scenario(driver, path)
-            print(f"ok   {printable(path)}")
-        except ScenarioFailed as failure:
-            failed += 1
-            print("FAIL", "\n".join(map(printable, str(failure).split("\n"))))
-    print(f"{len(paths) - failed} passed, {failed} failed")
+            failure, said = None, f"ok   {printable(path)}"
+        except ScenarioFailed as error:
+            failure, said = str(error), "FAIL " + "\n".join(map(printable, str(error).split("\n")))
+        scenarios.append({"file": str(path), "failure": failure})
+        if not arguments.json:
+            print(said)
+    failed = sum(each["failure"] is not None for each in scenarios)
+    report = {"passed": len(paths) - failed, "failed": failed, "scenarios": scenarios}
+    print(json.dumps(report) if arguments.json else f"{report['passed']} passed, {failed} failed")
     return _SOME_FAILED if failed else 0

@@ -5,12 +5,14 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
+from postline.daemon.cli.options import add_json
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", type=Path, default=Path("data"), metavar="DIR", help="the data folder or backup (default: data)"
     )
-    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

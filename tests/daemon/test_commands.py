@@ -54,7 +54,7 @@ def test_the_commands_that_init_prints_work(tmp_path):
         assert (r"\x1b[2J" in rejects, "\x1b" in rejects + done.stdout) == (True, False)
         assert json.loads(postline("parked", "--json", env=environment).stdout)["input"] == "transfers"
         assert json.loads(postline("view", "balances", "--json", "account=cafe", env=environment).stdout)["lines"] == 2
-        assert re.search(r"transfers +3 +1 +1 +1 +0 +0 +1", postline("status", env=environment).stdout)
+        assert re.search(r"transfers +0 +3 +1 +1 +1 +1 +1 ", postline("status", env=environment).stdout)
         assert "Did you mean transfers?" in refusal("post", "transfer", os.devnull, "--url", daemon.url)
         assert "Is a directory" in refusal("post", "transfers", folder, "--url", daemon.url)
         assert "no column" in refusal("view", "balances", "\udcff=\udcff", "--url", daemon.url)
