@@ -6,7 +6,6 @@ services:
     build:
       context: .
       dockerfile: deploy/Dockerfile
-    command: [run, /program, --data, /data, --listen, "0.0.0.0:8420"]
     environment:
       KAFKA_BROKERS: kafka:19092
       REDIS_URL: redis://redis:6379
@@ -24,6 +23,11 @@ services:
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8420/readyz')"]
       interval: 10s
       start_period: 2m
+    init: true  # It reaps what a job's commands leave behind.
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
     stop_grace_period: 1m  # A clean stop writes a snapshot.
     restart: unless-stopped
 
@@ -114,6 +118,9 @@ services:
       GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
       GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
       GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/postline.json
     ports: ["127.0.0.1:3000:3000"]
     volumes:

@@ -1,69 +1,55 @@
-"""The Compose file's program, command line and configuration, run on local servers instead of in containers."""
+"""The Compose file's service, run on local servers instead of in containers, and scraped by a real Prometheus."""
 
 import json
+import math
 import os
 import re
+import shutil
 import subprocess
 import sys
-from collections import defaultdict
 from pathlib import Path
-from urllib.request import ProxyHandler, Request, build_opener
+from types import SimpleNamespace
 
 import pytest
 import redis
 import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.bank import oracle
 from benchmarks.bank.generate import generate
-from tests.daemon.process import POSTLINE
+from tests.daemon.process import postline
+from tests.deployments import IMAGE_COMMAND, IMAGE_VARIABLES, ROOT, Deployed
 from tests.kafka_client import KafkaClient, eventually
 from tests.servers import RedisServer
-from tests.servers.server import Server, free_ports
+from tests.servers.prometheus import PrometheusServer
 
-ROOT = Path(__file__).parents[1]
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
-PROMETHEUS = yaml.safe_load((ROOT / "deploy/prometheus/prometheus.yml").read_text())
-METRICS_PORT = PROMETHEUS["scrape_configs"][0]["static_configs"][0]["targets"][0].removeprefix("postline:")
+DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboards/postline.json").read_text())
+WAVES = 5
+JOB = """
+[jobs.day_end.steps.close]
+run = "exit 1"
+"""
 
 
-class Container(Server):
-    """The `postline` service, with its mounts, ports and neighbours swapped for local ones."""
+def container(folder, kafka, redis_server):
+    service = SERVICES["postline"]
+    sources = {inside: source for source, inside, *_ in (volume.split(":") for volume in service["volumes"])}
+    neighbours = {"kafka:19092": kafka.address, "redis://redis:6379": redis_server.url}
+    deployed = Deployed(folder, IMAGE_COMMAND, IMAGE_VARIABLES | service["environment"], sources, neighbours)
+    program = shutil.copytree(ROOT / sources["/program"], deployed.mounts["/program"], dirs_exist_ok=True)
+    with (program / "postline.toml").open("a") as settings:
+        settings.write(JOB)
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
+    subprocess.run(list(map(deployed.local, SERVICES["tokens"]["command"])), env=path, check=True)
+    return deployed
 
-    ready_message = "Postline is ready"
 
-    def __init__(self, folder, kafka, redis_server):
-        super().__init__(folder)
-        self.service, (self.port,) = SERVICES["postline"], free_ports(1)
-        mounts = (volume.split(":")[:2] for volume in self.service["volumes"])
-        self.swaps = {inside: ROOT / source if source[0] == "." else self.folder / source for source, inside in mounts}
-        self.swaps |= {f"{host}:{METRICS_PORT}": f"127.0.0.1:{self.port}" for host in ["0.0.0.0", "127.0.0.1"]}
-        self.swaps |= {"kafka:19092": kafka.address, "redis://redis:6379": redis_server.url}
-        self.swaps["/tokens"].mkdir()
-        path = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
-        subprocess.run(list(map(self.local, SERVICES["tokens"]["command"])), env=path, check=True)
-
-    def local(self, word):
-        return re.sub("|".join(map(re.escape, self.swaps)), lambda found: str(self.swaps[found[0]]), word)
-
-    def command(self):
-        variables = [f"{name}={self.local(value)}" for name, value in self.service["environment"].items()]
-        return ["env", *variables, POSTLINE, *map(self.local, self.service["command"])]
-
-    def is_healthy(self):
-        _, _python, *words = self.service["healthcheck"]["test"]
-        check = [sys.executable, *map(self.local, words)]
-        return subprocess.run(check, env=os.environ | {"no_proxy": "*"}, capture_output=True).returncode == 0
-
-    def labels_by_metric(self):
-        token = Path(self.local(PROMETHEUS["scrape_configs"][0]["authorization"]["credentials_file"])).read_text()
-        request = Request(f"http://127.0.0.1:{self.port}/metrics", headers={"Authorization": f"Bearer {token.strip()}"})
-        with build_opener(ProxyHandler({})).open(request) as reply:
-            families = list(text_string_to_metric_families(reply.read().decode()))
-        labels = defaultdict(set)
-        for sample in (sample for family in families for sample in family.samples):
-            labels[sample.name] |= set(sample.labels.items())
-        return dict(labels)
+def scraper(folder, deployed):
+    """With the configuration in deploy/, but in a hurry."""
+    configuration = yaml.safe_load(deployed.local((ROOT / "deploy/prometheus/prometheus.yml").read_text()))
+    configuration["rule_files"] = [str(ROOT / "deploy/prometheus" / name) for name in configuration["rule_files"]]
+    configuration["global"] = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
+    return PrometheusServer(folder, configuration)
 
 
 def rows_in(client, window):
@@ -73,52 +59,85 @@ def rows_in(client, window):
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory, kafka):
-    """The topics' names are fixed, and no other test uses them."""
-    folder = tmp_path_factory.mktemp("stack")
-    generate(folder, events=5000, accounts=100, seed=1)
+    """Payments come in waves, each of which Prometheus sees. The topics' names are fixed, and no other test's."""
+    folder, bus = tmp_path_factory.mktemp("stack"), KafkaClient(kafka.address)
+    generate(folder, events=50_000, accounts=100, seed=1)
+    for topic in " ".join(SERVICES["topics"]["environment"].values()).split():
+        bus.create(topic)
+    records = {name: (folder / f"{name}.jsonl").read_bytes().splitlines() for name in oracle.INPUTS}
+    payments = records.pop("payments")
+    for name, lines in records.items():
+        bus.write(name, lines)
     with RedisServer(folder / "redis") as redis_server:
-        bus = KafkaClient(kafka.address)
-        for topic in " ".join(SERVICES["topics"]["environment"].values()).split():
-            bus.create(topic)
-        for name in oracle.INPUTS:
-            bus.write(name, (folder / f"{name}.jsonl").read_bytes().splitlines())
-        with Container(folder / "postline", kafka, redis_server) as container:
-            wanted = oracle.compute(folder)
-            lines = len(wanted.table("journal"))
-            eventually(lambda: sum(1 for _ in bus.read("journal")) == lines)
-            yield container, redis.Redis.from_url(redis_server.url), wanted
+        deployed = container(folder / "postline", kafka, redis_server)
+        with scraper(folder / "prometheus", deployed) as prometheus, deployed:
+            postline("job", "run", "day_end", "--url", f"http://127.0.0.1:{deployed.port}")
+            answered, sent = 'sum(postline_events_total{input="payments"})', 0
+            for wave in range(WAVES):
+                lines = [*payments[wave::WAVES], b"unreadable"]
+                bus.write("payments", lines)
+                sent += len(lines)
+                eventually(lambda sent=sent: prometheus.query(answered) == [({}, sent)])
+            client, wanted = redis.Redis.from_url(redis_server.url), oracle.compute(folder)
+            yield SimpleNamespace(deployed=deployed, prometheus=prometheus, redis=client, bus=bus, wanted=wanted)
 
 
-def test_the_bank_runs_from_kafka_to_redis(stack):
-    container, client, wanted = stack
+def test_the_bank_runs_from_kafka_to_kafka_and_redis(stack):
     for window in oracle.WINDOWS:
-        rows = sorted(tuple(map(str, row)) for row in wanted.table(window).fetchall())
+        rows = sorted(tuple(map(str, row)) for row in stack.wanted.table(window).fetchall())
         assert rows
-        eventually(lambda window=window, rows=rows: rows_in(client, window) == rows)
-    assert container.is_healthy()
+        eventually(lambda window=window, rows=rows: rows_in(stack.redis, window) == rows)
+    eventually(lambda: sum(1 for _ in stack.bus.read("journal")) == len(stack.wanted.table("journal")))
+    _, _python, *words = SERVICES["postline"]["healthcheck"]["test"]
+    subprocess.run([sys.executable, *map(stack.deployed.local, words)], env=os.environ | {"no_proxy": "*"}, check=True)
 
 
-def queries():
-    """Each query of the dashboard and the rules, with the text that shows its labels."""
-    for panel in json.loads((ROOT / "deploy/grafana/dashboards/postline.json").read_text())["panels"]:
-        yield from ((target["expr"], target["legendFormat"]) for target in panel["targets"])
-    for name in PROMETHEUS["rule_files"]:
-        for group in yaml.safe_load((ROOT / "deploy/prometheus" / name).read_text())["groups"]:
-            yield from ((rule["expr"], rule["annotations"]["summary"]) for rule in group["rules"])
+def data_of(prometheus, query):
+    """The labels of its series, once each has a number."""
+
+    def found():
+        series = prometheus.query(query)
+        return all(math.isfinite(value) for _, value in series) and [labels for labels, _ in series]
+
+    try:
+        return eventually(found, seconds=20)
+    except AssertionError:
+        pytest.fail(f"{query} gives {prometheus.query(query)}")
 
 
-def test_the_dashboard_and_the_rules_ask_only_for_what_is_served(stack):
-    served = stack[0].labels_by_metric() | {"up": set()}
-    job = ("job", PROMETHEUS["scrape_configs"][0]["job_name"])  # Prometheus adds this, and `up`.
-    for query, caption in queries():
-        selectors = re.findall(r"\b(up|(?:postline|process)_\w+)(?:\{(.*?)\})?", query)
-        assert selectors, query
-        for metric, matchers in selectors:
-            assert metric in served
-            assert set(re.findall(r'(\w+)="(.*?)"', matchers)) <= served[metric] | {job}, query
-        named = re.findall(r"\{\{ ?(?:\$labels\.)?(\w+)", caption)
-        named += re.findall(r"\w+", " ".join(re.findall(r"(?:by|without) \((.*?)\)", query)))
-        assert set(named) <= {label for metric, _ in selectors for label, _ in served[metric]}, query
+def test_every_query_of_the_dashboard_returns_data(stack):
+    (variable,) = (each for each in DASHBOARD["templating"]["list"] if each["type"] == "query")
+    metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
+    (chosen,) = stack.prometheus.get(f"label/{label}/values", **{"match[]": metric})
+    panels = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
+    assert panels
+    for panel in panels:
+        assert panel["targets"], panel["title"]
+        for target in panel["targets"]:
+            query = target["expr"].replace(f"${variable['name']}", chosen).replace("$__rate_interval", "5m")
+            named = set(re.findall(r"\{\{(\w+)", target["legendFormat"]))
+            assert all(named <= labels.keys() for labels in data_of(stack.prometheus, query)), query
+
+
+def rules_of(prometheus):
+    return [rule for group in prometheus.get("rules")["groups"] for rule in group["rules"]]
+
+
+def test_every_series_that_an_alert_names_has_data(stack):
+    eventually(lambda: {rule["health"] for rule in rules_of(stack.prometheus)} == {"ok"})
+    for rule in rules_of(stack.prometheus):
+        selectors = re.findall(r"\b(?:up|postline_\w+)\b(?:\{.*?\})?", rule["query"])
+        served = {label for selector in selectors for labels in data_of(stack.prometheus, selector) for label in labels}
+        assert {"instance", *re.findall(r"\$labels\.(\w+)", rule["annotations"]["summary"])} <= served, rule["name"]
+
+
+def test_the_rejects_and_the_failed_job_raise_their_alerts(stack):
+    def firing():
+        alerts = stack.prometheus.get("alerts")["alerts"]
+        return {alert["annotations"]["summary"] for alert in alerts if alert["state"] == "firing"}
+
+    wanted = {"Events of payments were rejected. Run postline rejects.", "The last run of day_end ended as failed."}
+    eventually(lambda: firing() >= wanted)
 
 
 def test_ports_are_published_on_loopback_only():

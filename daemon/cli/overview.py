@@ -147,7 +147,9 @@ def _shard(shard: Status) -> dict[str, object]:
 def _table(rows: Sequence[Mapping[str, object]]) -> _Lines:
     if rows:
         heading, body = table(rows).split("\n", 1)
-        yield from [("", ""), (heading, "bold"), (body, "")]
+        yield "", ""
+        yield heading, "bold"
+        yield body, ""
 
 
 def _latency(latency: Status, earlier: Status, share: float) -> str:

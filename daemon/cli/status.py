@@ -38,7 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
     with screen() as show:
         for reading in _readings(client):
             if not isinstance(reading, ClientError):
-                show([*overview(reading, earlier[0]), *[("", "")] * arguments.watch])
+                picture = overview(reading, earlier[0])
+                show([*picture, ("", "")] if arguments.watch else picture)
                 earlier.append(reading)
             elif arguments.watch:
                 show([(printable(f"{reading} Trying again."), "red")])

@@ -17,6 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from postline.daemon import metrics
 from postline.daemon.cli import main
 from postline.daemon.cli.overview import overview
+from postline.daemon.cli.screen import screen
 from postline.daemon.status import Status, status_of
 from tests.daemon.harness import MemorySink, MemorySource, account, delivered, in_loop, move, post, running
 from tests.daemon.process import POSTLINE, Daemon
@@ -168,6 +169,13 @@ def test_a_watch_on_a_terminal_follows_the_service_and_outlives_it(tmp_path):
                 watch.send_signal(signal.SIGINT)
     os.close(ours)
     assert watch.returncode == 128 + signal.SIGINT
+
+
+def test_a_terminal_is_shown_markup_as_it_is(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    with screen() as show:
+        show([("[bold]x[/] :smile: [/oops]", "red")])
+    assert "[bold]x[/] :smile: [/oops]" in capsys.readouterr().out
 
 
 def samples(exposition):
