@@ -26,10 +26,11 @@ from postline.daemon.jobs.commands import Command, command_of, execute
 from postline.daemon.jobs.conditions import Conditions, untrue_rows
 from postline.daemon.jobs.failures import StepFailure, UnknownEnd
 from postline.daemon.jobs.inbox import Version, digest_of, version_of
-from postline.daemon.jobs.ledger import Tally, Token
+from postline.daemon.jobs.ledger import Tally
 from postline.daemon.jobs.reports import StepReport
+from postline.daemon.jobs.runs import Run
 from postline.daemon.jobs.settings import Job, Step, Wait
-from postline.daemon.jobs.values import Values, fault_of, filled, filled_path, with_texts
+from postline.daemon.jobs.values import FILE, Values, fault_of, filled, filled_path, with_texts
 from postline.daemon.jobs.workplace import Workplace, seen_through
 from postline.daemon.storage.files import sync_folder
 from postline.daemon.surroundings import run_on
@@ -40,12 +41,10 @@ _CONNECTION_LOST = 255  # As ssh exits.
 
 
 class Attempt:
-    def __init__(
-        self, job: Job, step: Step, report: StepReport, values: Values, token: Token, log_name: str, place: Workplace
-    ) -> None:
+    def __init__(self, job: Job, run: Run, step: Step, report: StepReport, values: Values, place: Workplace) -> None:
         self._job, self._kind, self._table, self._report = job, step.kind, step.table, report
-        self._values, self._token, self._log_name = values, token, log_name
-        self._place, self._ledger = place, place.ledger
+        self._values, self._token, self._log_name = values, run.token_of(step.path), run.log_name(step.path)
+        self._trigger, self._place, self._ledger = run.file, place, place.ledger
 
     async def make(self) -> None:
         """If it leaves errors in the report, the step has completed with them."""
@@ -72,6 +71,8 @@ class Attempt:
         version = await do(partial(version_of, path))
         file = await do(partial(InputFile, input, path, parse(table.reading, Input, folder)))
         digest, proof = await do(partial(digest_of, path)), _parts(file, version)
+        if self._trigger and path.absolute() == Path(self._values[FILE]) and digest != self._trigger.digest:
+            raise StepFailure(f"{label(path)} has changed since it started this run. As it is now, it starts another.")
         while await do(partial(next, proof, None)):  # Its end may show that it cannot be read, and then none posts.
             pass
         self._tell(await self._ledger.post(self._token, digest, input, _parts(file, version)), file.notes)

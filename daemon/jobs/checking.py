@@ -129,6 +129,8 @@ class _Builder:
             yield
         except SettingsError as error:
             self._file.fault((*keys, *error.path), str(error))
+        except RecursionError:
+            self._file.fault(keys, "A value is nested too deeply.")
 
 
 def _check_name(name: str, content: object) -> None:

@@ -18,7 +18,7 @@ from postline.daemon.jobs.values import Values, filled_path
 from postline.daemon.jobs.workplace import Workplace
 
 _REST_SECONDS_MIN, _REST_SECONDS_USUAL, _REST_SECONDS_MAX = 0.02, 1.0, 30.0
-_REST_FACTOR = 10  # A dear query is asked less often.
+_REST_FACTOR = 4  # A query that is dear, and not only the first time, is asked less often.
 _UNITS = "KMGTP"
 _SHOWN_ROWS = 10
 
@@ -42,14 +42,15 @@ class Conditions:
 
     async def meet(self, held_by: Callable[[str], None]) -> None:
         """Returns with the exclusive resources taken, all at once."""
-        rest, clock = _REST_SECONDS_MIN, self._place.clock
+        rest, clock, cost = _REST_SECONDS_MIN, self._place.clock, 0.0
         while True:
             started = clock.steady()
             if not (obstacle := self._taken() or await self._obstacle() or self._taken()):
                 self._place.holders.update(dict.fromkeys(self._wait.exclusive, self._holder))
                 return
             held_by(obstacle)
-            await asyncio.sleep(min(max(rest, _REST_FACTOR * (clock.steady() - started - rest)), _REST_SECONDS_MAX))
+            earlier, cost = cost, clock.steady() - started
+            await asyncio.sleep(min(max(rest, _REST_FACTOR * min(earlier, cost)), _REST_SECONDS_MAX))
             rest = min(2 * rest, _REST_SECONDS_USUAL)
 
     def _taken(self) -> str | None:

@@ -52,10 +52,12 @@ class Jobs:
         return {name: keeper.summary() for name, keeper in self._listed().items()}
 
     def keeper(self, name: str) -> "Keeper":
-        if name not in (keepers := self._listed()):
+        """Also of a job that has been removed since the start, since someone may be waiting for its last run."""
+        if name not in self._keepers:
+            keepers = self._listed()
             known = f" The jobs are {', '.join(keepers)}." if keepers else " postline.toml declares none."
             raise JobRefusal(f"There is no job {name}.{did_you_mean(name, keepers) or known}", 404)
-        return keepers[name]
+        return self._keepers[name]
 
     def _listed(self) -> dict[str, "Keeper"]:
         return {name: keeper for name, keeper in self._keepers.items() if keeper.is_running or not keeper.is_retired}

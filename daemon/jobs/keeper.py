@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections import Counter
 
-from postline.adapters.formats.blocks import FileError
 from postline.daemon.diagnostic_context import working_on
 from postline.daemon.errors import UserError
 from postline.daemon.jobs.archive import Archive
@@ -42,6 +41,10 @@ class Keeper:
     def is_running(self) -> bool:
         return self._runner is not None
 
+    @property
+    def problem(self) -> str | None:
+        return self._damage or (self._runner.problem if self._runner else self._problem)
+
     def use(self, job: Job) -> None:
         """A run that is under way goes on as it was declared."""
         self._job, self._triggers = job, Triggers(job, self._archive, self._place)
@@ -77,7 +80,7 @@ class Keeper:
             timezone=self._job.table.timezone,
             on_file=self._job.table.on_file,
             next_start=None if self.is_retired else self._triggers.next_start(),
-            problem=self._damage or (self._runner.problem if self._runner else self._problem),
+            problem=self.problem,
             runs=[run.summary() for run in [*reversed(self._archive.runs.values())][:runs_max]],
         )
 
@@ -90,6 +93,7 @@ class Keeper:
             last_status=last.status if last else None,
             last_ended_at=last.ended_at if last else None,
             runs={status: self._endings[status] for status in RUN_ENDINGS},
+            problem=self.problem,
         )
 
     def run(self, number: int | None) -> Run:
@@ -132,6 +136,8 @@ class Keeper:
             return run.report
 
     def _check_free(self) -> None:
+        if self.is_retired:
+            raise JobRefusal(f"The program no longer has the job {self._name}.", 404)
         if self._runner:
             raise JobRefusal(f"Run {self._runner.run.report.run} of {self._name} is under way. Wait, or cancel it.")
         if self._damage:
@@ -141,7 +147,7 @@ class Keeper:
         try:
             while not self._runner and (run := await self._triggers.fired()):
                 await self._begin(run)
-        except (OSError, FileError) as error:
+        except Exception as error:  # Mostly of a disk or a file. None may stop the posting.
             if self._problem != str(error):
                 _logger.warning("Job %s cannot be started, and will be tried again: %s", self._name, error)
             self._problem = str(error)

@@ -81,6 +81,7 @@ class JobSummary(Struct, kw_only=True):
     last_status: Status | None  # Of the run that ended last.
     last_ended_at: datetime | None
     runs: dict[Status, int]  # How many have ended in each of RUN_ENDINGS since the service started.
+    problem: str | None = None  # As in its report.
 
 
 def each_report(reports: Sequence[StepReport]) -> Iterator[StepReport]:

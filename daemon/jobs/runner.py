@@ -20,7 +20,6 @@ from postline.daemon.errors import UserError
 from postline.daemon.jobs.actions import Attempt
 from postline.daemon.jobs.conditions import Conditions
 from postline.daemon.jobs.failures import StepFailure, UnknownEnd
-from postline.daemon.jobs.ledger import Token
 from postline.daemon.jobs.reports import Status, StepReport, each_report
 from postline.daemon.jobs.runs import (
     OPEN,
@@ -83,7 +82,7 @@ class Runner:
         if step.kind == "run" and not step.table.repeatable:
             self._end(report, Status.UNKNOWN, "The service ended while the command was running.")
         else:  # Before any step that was waiting for them has a chance.
-            self._place.holders.update(dict.fromkeys(step.table.wait.exclusive, self._token(step).step))
+            self._place.holders.update(dict.fromkeys(step.table.wait.exclusive, self.run.token_of(step.path).step))
 
     async def _steps(self, steps: Sequence[Step], reports: Sequence[StepReport]) -> None:
         pairs = {step.name: (step, report) for step, report in zip(steps, reports, strict=True)}
@@ -113,14 +112,14 @@ class Runner:
             if ended := [each for each in blocking if each.status not in OPEN]:
                 report.held_by = f"the step {ended[0].path}, which {in_words(ended[0].status)}"
                 return False
-            report.held_by, first = f"the step {blocking[0].path}", blocking[0]
-            await self._changed.until(lambda first=first: first.status not in OPEN)  # type: ignore[misc]
+            report.held_by = f"the step {blocking[0].path}"
+            await self._changed.until(partial(_has_any_ended, blocking))
         report.held_by = None
         return True
 
     async def _meet_conditions(self, step: Step, report: StepReport) -> bool:
         """A step that has had an effect may have made them untrue itself, so it does not wait for them again."""
-        wait, token = step.table.wait, self._token(step)
+        wait, token = step.table.wait, self.run.token_of(step.path)
         has_posted = report.started_at and step.kind in POSTING and await self._place.ledger.has_posted(token)
         if has_posted or report.status is Status.RUNNING or (step.steps and report.started_at):
             wait = Wait(exclusive=wait.exclusive)
@@ -146,8 +145,7 @@ class Runner:
             self._end(report, outcome_of(report.steps))
 
     async def _attempts(self, step: Step, report: StepReport) -> None:
-        table, log_name = step.table, self.run.log_name(step.path)
-        attempt = Attempt(self._job, step, report, self._values(step), self._token(step), log_name, self._place)
+        table, attempt = step.table, Attempt(self._job, self.run, step, report, self._values(step), self._place)
         for retries_left in reversed(range(table.retries + 1)):
             self._begin(report)
             await self._save()
@@ -176,10 +174,11 @@ class Runner:
     def _begin(self, report: StepReport) -> None:
         report.status, report.started_at = Status.RUNNING, report.started_at or self._place.now()
         report.attempts += 1
-        report.held_by, report.summary, report.errors = None, None, []
+        report.ended_at, report.held_by, report.summary, report.errors = None, None, None, []
 
     def _end(self, report: StepReport, status: Status, *errors: str) -> None:
-        report.status, report.ended_at, report.held_by = status, self._place.now(), None
+        report.status, report.ended_at = status, self._place.now()
+        report.summary = report.summary and _shown(report.summary)
         report.errors = [_shown(error) for error in (*errors, *report.errors)]
 
     def _cut_short(self, steps: Sequence[Step], reports: Sequence[StepReport], status: Status, why: str) -> None:
@@ -197,11 +196,8 @@ class Runner:
 
     def _release(self, step: Step) -> None:
         for resource in step.table.wait.exclusive:
-            if self._place.holders.get(resource) == self._token(step).step:
+            if self._place.holders.get(resource) == self.run.token_of(step.path).step:
                 del self._place.holders[resource]
-
-    def _token(self, step: Step) -> Token:
-        return Token(f"{self._job.name}.{step.path}", self.run.token)
 
     def _values(self, step: Step) -> dict[str, str]:
         given = {name: value for _, report in self._all for name, value in report.values.items()}
@@ -229,6 +225,10 @@ class Runner:
             else:
                 self.problem = None
                 return
+
+
+def _has_any_ended(reports: Sequence[StepReport]) -> bool:
+    return any(report.status not in OPEN for report in reports)
 
 
 def _interrupted(step: Step, status: Status) -> Status:

@@ -6,6 +6,7 @@ import msgspec
 
 from postline.daemon.jobs.failures import JobRefusal
 from postline.daemon.jobs.inbox import Seen
+from postline.daemon.jobs.ledger import Token
 from postline.daemon.jobs.reports import RunReport, RunSummary, Status, StepReport, each_report
 from postline.daemon.jobs.settings import Job, Step
 from postline.daemon.storage.files import FORMAT
@@ -28,6 +29,9 @@ class Run(msgspec.Struct):
     @property
     def name(self) -> str:
         return f"{self.report.run}.json"
+
+    def token_of(self, step: str) -> Token:
+        return Token(f"{self.report.job}.{step}", self.token)
 
     def log_name(self, step: str) -> str:
         return f"{self.report.run}.{step}.log"

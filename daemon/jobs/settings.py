@@ -14,7 +14,7 @@ STEPS_MAX = 200
 DEPTH_MAX = 4
 ERROR_PATTERNS = [
     r"\b(error|fatal|exception|traceback|panic|abend)\b",
-    r"(?-i:[a-z](Error|Exception))\b",
+    r"(?-i:\w(Error|Exception))\b",
     r"divi(de|ded|sion) by (zero|0)",
     r"segmentation fault|core dumped|out of memory|no space left|permission denied|no such file",
     r"(command|:) not found$",

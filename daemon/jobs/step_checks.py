@@ -131,7 +131,7 @@ class StepChecks:
                 self._no_template("run", word, "ssh would hand {0} to a shell. Put ssh and its host in via")
             elif interpreter and _CODE_FOLLOWS.fullmatch(before):
                 self._no_template("run", word, f"{interpreter} would run {{0}} as code. Read it from the environment")
-            elif _SHELLS.fullmatch(name := PurePath(word).name) or name == "ssh":
+            elif _SHELLS.fullmatch(name := PurePath(word).name) or (name == "ssh" and before != "-e"):
                 interpreter = name
             self._template("run", word)
 
