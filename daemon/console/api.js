@@ -38,11 +38,22 @@ export async function call(url, options = {}) {
   return (options.parse ?? parseFigures)(await reaching(response.text()));
 }
 
+/** A call that changes something, and may have done so even if no answer comes. */
+export async function change(url, body) {
+  try {
+    return await call(url, { body });
+  } catch (error) {
+    throw error.status
+      ? error
+      : new Failure(0, "No answer came, so this may have been done. Look before you repeat it.");
+  }
+}
+
 /** The lines of a reply, a few at a time, as they come. */
 export async function* linesOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   try {
-    for (let rest = "", piece; !(piece = await reaching(reader.read())).done; ) {
+    for (let rest = "", piece; !(piece = await reaching(reader.read())).done;) {
       const lines = piece.value.split("\n");
       lines[0] = rest + lines[0];
       rest = lines.pop();

@@ -13,14 +13,18 @@ export function chart(title, series, spell, least) {
   const span = SPANS_MS.find((each) => end - samples[0].time <= each) ?? KEPT_MS;
   const peak = Math.max(...series.map(([, read]) => Math.max(...samples.map((each) => read(each) ?? 0))));
   const top = rounded(Math.max(least, peak));
-  const point = (time, value) => `${(100 - (100 * (end - time)) / span).toFixed(2)} ${(100 - (100 * value) / top).toFixed(2)}`;
+  const point = (time, value) =>
+    `${(100 - (100 * (end - time)) / span).toFixed(2)} ${(100 - (100 * value) / top).toFixed(2)}`;
   const line = ([, read], index) => svg(`path.line.series-${index % COLOURS}`, { d: course(read, point) });
   const key = ([name, read], index) =>
     h(`li.series-${index % COLOURS}`, h("span.note", name), h("span", spell(read(latest()) ?? null)));
   const plot = { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img" };
   return h(
     "div.chart",
-    h("div.scale", [top, top / 2, 0].map((value) => h("span", value ? spell(value) : "0"))),
+    h(
+      "div.scale",
+      [top, top / 2, 0].map((value) => h("span", value ? spell(value) : "0")),
+    ),
     svg(
       "svg",
       { ...plot, "aria-label": `${title}, at most ${spell(peak)} in the last ${duration(span / 1000)}` },

@@ -6,12 +6,16 @@ import { may, poll } from "./service.js";
 import { button, failure } from "./widgets.js";
 
 /** Gives what `act(form)` gave, or null if it was called off. A Failure is shown, and the dialog stays open. */
-export function ask({ title, content, verb, kind = "primary", act }) {
+function ask({ title, content, verb, kind = "primary", act }) {
   const dialog = h("dialog", { "aria-labelledby": "dialog-title" });
   let [result, isBusy] = [null, false];
   const draw = (error) => {
     const go = h(`button.${kind}`, { "aria-disabled": isBusy && "true" }, isBusy ? "Working…" : verb);
-    const tools = h("div.tools", button("Cancel", () => dialog.close(), { isOff: isBusy }), go);
+    const tools = h(
+      "div.tools",
+      button("Close", () => dialog.close(), { isOff: isBusy }),
+      go,
+    );
     patch(dialog, h("form", { onsubmit }, h("h2", { id: "dialog-title" }, title), content(), failure(error), tools));
   };
   async function onsubmit(event) {
@@ -29,7 +33,7 @@ export function ask({ title, content, verb, kind = "primary", act }) {
   }
   draw();
   document.body.append(dialog);
-  dialog.oncancel = (event) => isBusy && event.preventDefault();
+  dialog.addEventListener("cancel", (event) => isBusy && event.preventDefault());
   dialog.showModal();
   return new Promise((resolve) => {
     dialog.onclose = () => {
@@ -60,5 +64,9 @@ export async function signIn(form, right) {
 /** Says whether admin calls can now be made, having asked for a token if need be. */
 export async function asAdmin(doing) {
   const content = () => [h("p", `${doing} needs an admin token. It is kept until this tab is closed.`), tokenField()];
-  return may("admin") || ask({ title: "Sign in as admin", content, verb: "Sign in", act: (form) => signIn(form, "admin") });
+  return (
+    may("admin") || ask({ title: "Sign in as admin", content, verb: "Sign in", act: (form) => signIn(form, "admin") })
+  );
 }
+
+export const askAdmin = async (doing, question) => (await asAdmin(doing)) && ask(question);

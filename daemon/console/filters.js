@@ -7,7 +7,8 @@ export const FILTER_HELP = "Filter by text, =exact, !=other, >100, <=0, 10..20, 
 export function termsOf({ name: column, type }, typed) {
   const words = typed.trim();
   // Commas are dropped only where the console itself would write them.
-  const plain = (value) => (isNumeric(type) && /^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$/.test(value) ? value.replaceAll(",", "") : value);
+  const plain = (value) =>
+    isNumeric(type) && /^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$/.test(value) ? value.replaceAll(",", "") : value;
   const term = (test, value) => ({ column, test, value: plain(value.trim()) });
   if (!words) return [];
   if (/^(not )?null$/i.test(words)) return [{ column, test: words.toLowerCase() }];

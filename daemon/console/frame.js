@@ -25,16 +25,24 @@ export function frame(section, key, content, redraw) {
   const skip = button("Skip to the page", () => document.querySelector("main").focus(), { kind: "skip" });
   const isStale = service.state !== "up";
   return [
-    h("aside.side", skip, brand(), h("nav", { "aria-label": "Sections" }, SECTIONS.map(entry(section))), session(redraw)),
+    h(
+      "aside.side",
+      skip,
+      brand(),
+      h("nav", { "aria-label": "Sections" }, SECTIONS.map(entry(section))),
+      session(redraw),
+    ),
     h("main", { tabindex: -1 }, banner(), h("div.page", { "data-key": key, "data-stale": isStale }, content)),
   ];
 }
 
-const entry = (current) => ([section, title]) => {
-  const waiting = service.status && ["rejects", "parked"].includes(section) ? unpostedCount(section) : 0;
-  const attributes = { href: link([section]), "aria-current": section === current && "page" };
-  return h("a", attributes, title, waiting > 0 && h("span.count", count(waiting)));
-};
+const entry =
+  (current) =>
+  ([section, title]) => {
+    const waiting = service.status && ["rejects", "parked"].includes(section) ? unpostedCount(section) : 0;
+    const attributes = { href: link([section]), "aria-current": section === current && "page" };
+    return h("a", attributes, title, waiting > 0 && h("span.count", count(waiting)));
+  };
 
 function session(redraw) {
   const { tone, words } = health();
@@ -73,7 +81,10 @@ let refusal = null;
 export function gate(redraw) {
   async function onsubmit(event) {
     event.preventDefault();
-    refusal = await signIn(new FormData(event.target), "read").then(() => null, (error) => error);
+    refusal = await signIn(new FormData(event.target), "read").then(
+      () => null,
+      (error) => error,
+    );
     redraw();
   }
   const why = token() ? "The token that you gave is no longer known." : "This service needs a read or admin token.";

@@ -1,7 +1,7 @@
 // An operator's retries, corrections and drops. Each says what it will do, and waits for leave.
 
-import { Failure, call, path } from "./api.js";
-import { asAdmin, ask } from "./dialogs.js";
+import { Failure, change, path } from "./api.js";
+import { askAdmin } from "./dialogs.js";
 import { h } from "./dom.js";
 import { parseExact } from "./exact.js";
 import { capital, count, counted, shortened } from "./format.js";
@@ -21,26 +21,18 @@ const EFFECTS = {
   },
 };
 
-async function send(kind, verb, body) {
-  try {
-    return await call(path("admin", kind, verb), { body });
-  } catch (error) {
-    if (error.status !== 0) throw error;
-    throw new Failure(0, "No answer came, so some or all of this may have been done. Look at the list first.");
-  } finally {
-    await poll();
-  }
-}
+const send = (kind, verb, body) => change(path("admin", kind, verb), body).finally(poll);
 
 /** `chosen` is `{events}`, `{where}` or `{all}`. Gives the reply, or null if it was called off. */
-export async function intervene(kind, verb, chosen) {
-  if (!(await asAdmin(verb === "retry" ? "Retrying" : "Dropping"))) return null;
+export function intervene(kind, verb, chosen) {
   const { events, where = {} } = chosen;
-  const filter = Object.entries(where).map(([name, value]) => ` with ${name} ${value}`).join(" and");
+  const filter = Object.entries(where)
+    .map(([name, value]) => ` with ${name} ${value}`)
+    .join(" and");
   const which = events
     ? `${events.length === 1 ? "Event" : "Events"} ${events.join(", ")}.`
     : `This takes every one${filter}, on all pages, including any that arrives before you confirm.`;
-  return ask({
+  return askAdmin(verb === "retry" ? "Retrying" : "Dropping", {
     title: `${capital(verb)} ${events ? counted(events.length, NOUNS[kind]) : `all ${NOUNS[kind]}s${filter}`}?`,
     content: () => [h("p", which), h("p", EFFECTS[verb][kind])],
     verb: capital(verb),
@@ -49,8 +41,7 @@ export async function intervene(kind, verb, chosen) {
   });
 }
 
-export async function correct(kind, { event, input, reason, original }) {
-  if (!(await asAdmin("Correcting"))) return null;
+export function correct(kind, { event, input, reason, original }) {
   const label = `The whole record as JSON, in the columns of ${input}`;
   const content = () => [
     h("p", userText(reason, 600)),
@@ -61,7 +52,7 @@ export async function correct(kind, { event, input, reason, original }) {
     if (reply.skipped) throw new Failure(400, `It was left as it is: ${reply.outcomes[0].reason}.`);
     return reply;
   }
-  return ask({ title: `Correct event ${event}`, content, verb: "Retry", act });
+  return askAdmin("Correcting", { title: `Correct event ${event}`, content, verb: "Retry", act });
 }
 
 function recordIn(typed) {

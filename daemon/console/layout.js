@@ -50,18 +50,20 @@ function withoutLoops(names, edges) {
     for (const name of seen) next.get(name).forEach((each) => seen.add(each));
     return seen.has(to);
   };
-  return ["feeds", "posts", "lookup"].flatMap((kind) => edges.filter((edge) => edge.kind === kind)).map((edge) => {
-    const isReversed = reaches(edge.target, edge.source);
-    const [from, to] = isReversed ? [edge.target, edge.source] : [edge.source, edge.target];
-    next.get(from).push(to);
-    return { edge, from, to, isReversed };
-  });
+  return ["feeds", "posts", "lookup"]
+    .flatMap((kind) => edges.filter((edge) => edge.kind === kind))
+    .map((edge) => {
+      const isReversed = reaches(edge.target, edge.source);
+      const [from, to] = isReversed ? [edge.target, edge.source] : [edge.source, edge.target];
+      next.get(from).push(to);
+      return { edge, from, to, isReversed };
+    });
 }
 
 /** Each is one past all that lead to it. One that nothing leads to stands just before the first that it leads to. */
 function ranksOf(names, links) {
   const ranks = new Map(names.map((name) => [name, 0]));
-  for (let late; (late = links.filter(({ from, to }) => ranks.get(to) <= ranks.get(from))).length; ) {
+  for (let late; (late = links.filter(({ from, to }) => ranks.get(to) <= ranks.get(from))).length;) {
     for (const { from, to } of late) ranks.set(to, Math.max(ranks.get(to), ranks.get(from) + 1));
   }
   const led = new Set(links.map((link) => link.to));

@@ -44,7 +44,10 @@ function draw() {
     opened = { key, program: service.program, closing, drawPage };
   }
   const content = opened ? opened.drawPage() : service.state === "connecting" && loading();
-  patch(root, service.state === "locked" ? gate(redraw) : frame(section === "trace" ? "windows" : section, key, content, redraw));
+  patch(
+    root,
+    service.state === "locked" ? gate(redraw) : frame(section === "trace" ? "windows" : section, key, content, redraw),
+  );
   document.title = [root.querySelector("h1")?.textContent, "Postline"].filter(Boolean).join(" · ");
 }
 
@@ -59,5 +62,8 @@ if (isSupported) {
   draw();
   watch(redraw);
 } else {
-  patch(root, empty("This browser is too old", "It would round large numbers. Use a current Chrome, Edge, Firefox or Safari."));
+  patch(
+    root,
+    empty("This browser is too old", "It would round large numbers. Use a current Chrome, Edge, Firefox or Safari."),
+  );
 }

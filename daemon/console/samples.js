@@ -37,7 +37,9 @@ function changes(before, now) {
   return {
     posted: inAll(posted),
     unposted: inAll(unposted),
-    inputs: mapped(now.status.inputs, (_, name) => perSecond(({ status }) => posted(status.inputs[name] ?? now.status.inputs[name]))),
+    inputs: mapped(now.status.inputs, (_, name) =>
+      perSecond(({ status }) => posted(status.inputs[name] ?? now.status.inputs[name])),
+    ),
     records: mapped(now.traffic.records, (_, name) => perSecond(({ traffic }) => traffic.records[name] ?? 0)),
     lookups: mapped(now.lookups, (_, key) => perSecond(({ lookups }) => lookups[key] ?? 0)),
     median: latency((status) => status.commit_latency, 0.5),

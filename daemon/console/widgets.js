@@ -12,7 +12,10 @@ export function heading(title, note, ...tools) {
   return h("header.heading", h("div", h("h1", title), note && h("p.note", note)), h("div.tools", tools));
 }
 
-export const crumb = (title, href) => [h("a.crumb", { href }, title), h("span.crumb", { "aria-hidden": "true" }, " / ")];
+export const crumb = (title, href) => [
+  h("a.crumb", { href }, title),
+  h("span.crumb", { "aria-hidden": "true" }, " / "),
+];
 
 export function card(title, aside, ...content) {
   return h("section.card", title && h("header", h("h2", title), h("div.note", aside)), content);
@@ -20,7 +23,8 @@ export function card(title, aside, ...content) {
 
 /** A tone is "good", "warn", "bad", "busy" or "plain". The words always say it too. */
 export const badge = (tone, words) => h(`span.badge.${tone}`, capital(words.replaceAll("_", " ")));
-export const notice = (tone, ...content) => h(`div.notice.${tone}`, { role: tone === "bad" ? "alert" : "status" }, content);
+export const notice = (tone, ...content) =>
+  h(`div.notice.${tone}`, { role: tone === "bad" ? "alert" : "status" }, content);
 export const empty = (title, ...advice) => h("div.empty", h("strong", title), h("p", advice));
 export const failure = (error) => error && notice("bad", h("span.verbatim", error.message));
 export const loading = (words = "Loading…") => h("div.empty", { role: "status" }, h("p", words));
@@ -49,7 +53,10 @@ export function table(label, columns, rows, { head, foot, detail, isTall, rowAtt
       "table",
       { "aria-label": label },
       h("thead", h("tr", columns.map(title)), head),
-      h("tbody", rows.map((row) => [h("tr", rowAttributes(row), cells(row)), under(detail?.(row))])),
+      h(
+        "tbody",
+        rows.map((row) => [h("tr", rowAttributes(row), cells(row)), under(detail?.(row))]),
+      ),
       foot && h("tfoot", foot),
     ),
   );
@@ -82,24 +89,39 @@ export function fields(record) {
 }
 
 /** `total` is null where it is not known, and then `hasMore` says whether a page follows. */
-export function pager({ page, size, shown, total, hasMore, turn = (to) => go({ page: to > 1 ? to : null }) }, ...aside) {
+export function pager(
+  { page, size, shown, total, hasMore, turn = (to) => go({ page: to > 1 ? to : null }) },
+  ...aside
+) {
   const first = (page - 1) * size;
   const last = total === null ? null : Math.max(1, Math.ceil(total / size));
   const range = shown ? `${count(first + 1)}–${count(first + shown)}` : "0";
-  const step = (words, to, isOff) => button(words, () => turn(to), { isOff });
-  const onchange = (event) => turn(Math.min(last ?? Infinity, Math.max(1, Math.floor(Number(event.target.value)) || 1)));
+  function turnTo(to, { target }) {
+    target.closest(".card").querySelector(".scroller")?.scrollTo({ top: 0 });
+    scrollTo({ top: 0 });
+    turn(Math.min(last ?? Infinity, Math.max(1, to)));
+  }
+  const step = (words, to, isOff) => button(words, (event) => turnTo(to, event), { isOff });
+  const onchange = (event) => turnTo(Number.parseInt(event.target.value.replaceAll(",", ""), 10) || 1, event);
   return h(
     "footer.pager",
     h("span", h("span.range", total === null ? range : `${range} of ${count(total)}`), aside),
-    (page > 1 || last !== 1) && h(
-      "nav.tools",
-      { "aria-label": "Pages" },
-      step("First", 1, page === 1),
-      step("Previous", Math.min(page - 1, last ?? Infinity), page === 1),
-      h("input", { "aria-label": "Page", inputmode: "numeric", value: page, size: String(last).length + 1, onchange }),
-      last && h("span.note", `of ${count(last)}`),
-      step("Next", page + 1, last ? page >= last : !hasMore),
-      last && step("Last", last, page === last),
-    ),
+    (page > 1 || last !== 1) &&
+      h(
+        "nav.tools",
+        { "aria-label": "Pages" },
+        step("First", 1, page === 1),
+        step("Previous", page - 1, page === 1),
+        h("input", {
+          "aria-label": "Page",
+          inputmode: "numeric",
+          value: page,
+          size: String(last).length + 1,
+          onchange,
+        }),
+        last && h("span.note", `of ${count(last)}`),
+        step("Next", page + 1, last ? page >= last : !hasMore),
+        last && step("Last", last, page === last),
+      ),
   );
 }

@@ -104,7 +104,7 @@ class Pager:
 
     def _page_of(self, copy: _Copy, asked: Asked, choice: Choice) -> Page:
         start, key = self._steady(), (asked.where, asked.sort)
-        kept = copy.kept[key] = copy.kept.pop(key, None) or _Kept(Arrangement(copy.rows, choice))
+        kept = copy.kept[key] = copy.kept.pop(key) if key in copy.kept else _Kept(Arrangement(copy.rows, choice))
         if len(copy.kept) > _ARRANGEMENTS_MAX:
             del copy.kept[next(iter(copy.kept))]
         rows, sums = kept.arrangement.page(asked.offset, asked.limit), kept.arrangement.sums if asked.sums else None

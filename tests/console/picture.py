@@ -16,7 +16,7 @@ from tests.daemon.process import Daemon
 
 ROOT = Path(__file__).parents[2]
 SETTINGS = """
-[adapters.disk]
+[adapters.files]
 type = "files"
 inputs.rates = { watch = "rates" }
 outputs.ledger = { folder = "books", format = "csv" }
@@ -69,7 +69,7 @@ def _payment(chance, number):
 
 if __name__ == "__main__":
     with busy_bank() as bank, chromium() as browser:
-        page = browser.new_page(viewport={"width": 1360, "height": 900})
+        page = browser.new_page(viewport={"width": 1360, "height": 866})
         page.goto(bank.url)
         page.wait_for_timeout(1000 * CHART_SECONDS)
         page.screenshot(path=ROOT / "docs/console.png")

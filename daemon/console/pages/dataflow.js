@@ -15,7 +15,10 @@ const SCALE_MIN = 0.62; // Below this the names could not be read, so the graph 
 
 export function dataflow(visit) {
   const { elements, edges } = service.program;
-  const layout = layOut(elements.map((each) => each.name), edges);
+  const layout = layOut(
+    elements.map((each) => each.name),
+    edges,
+  );
   const reveal = () => document.querySelector(".split figcaption")?.scrollIntoView({ block: "nearest" });
   addEventListener("hashchange", reveal, { signal: visit.signal });
   return () => {
@@ -24,9 +27,15 @@ export function dataflow(visit) {
     const checks = elements.flatMap((each) => each.checks).length;
     const size = button("Full size", () => go({ full: isFull ? null : 1 }), { "aria-pressed": String(isFull) });
     return [
-      heading("Dataflow", `${counted(elements.length, "element")} and ${counted(checks, "check")}`, layout.width > room() && size),
+      heading(
+        "Dataflow",
+        `${counted(elements.length, "element")} and ${counted(checks, "check")}`,
+        layout.width > room() && size,
+      ),
       card(null, null, h("div.scroller", graph(layout, chosen, isFull)), legend()),
-      chosen ? details(chosen) : card(null, null, empty("Choose an element", "Its source and its columns appear here.")),
+      chosen
+        ? details(chosen)
+        : card(null, null, empty("Choose an element", "Its source and its columns appear here.")),
     ];
   };
 }
@@ -48,7 +57,9 @@ const edgesInto = ({ name }) => service.program.edges.filter((edge) => edge.targ
 
 /** That of the records which feed a window, if they are all counted. */
 function inflow(window) {
-  const rates = edgesInto(window).filter((edge) => edge.kind !== "lookup").map(rateOn);
+  const rates = edgesInto(window)
+    .filter((edge) => edge.kind !== "lookup")
+    .map(rateOn);
   return rates.includes(null) ? null : rates.reduce((sum, each) => sum + each, 0);
 }
 
@@ -56,7 +67,10 @@ function measure(each) {
   const perSecond = rateOf(each);
   if (each.kind === "stream") return perSecond === null ? null : `${brief(perSecond, rate)}/s`;
   const rows = service.status.windows[each.name]?.rows;
-  const [held, fed] = [rows !== undefined && `${brief(rows, count)} row${rows === 1 ? "" : "s"}`, perSecond ?? inflow(each)];
+  const [held, fed] = [
+    rows !== undefined && `${brief(rows, count)} row${rows === 1 ? "" : "s"}`,
+    perSecond ?? inflow(each),
+  ];
   return [held, fed > 0 && `${brief(fed, rate)}/s`].filter(Boolean).join(" · ") || null;
 }
 
@@ -66,7 +80,14 @@ const room = () => (document.querySelector(".page")?.clientWidth ?? innerWidth) 
 
 function graph({ width, height, boxes, edges }, chosen, isFull) {
   const touches = (edge) => [edge.source, edge.target].includes(chosen?.name);
-  const marker = { viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 7, markerHeight: 7, markerUnits: "userSpaceOnUse" };
+  const marker = {
+    viewBox: "0 0 8 8",
+    refX: 8,
+    refY: 4,
+    markerWidth: 7,
+    markerHeight: 7,
+    markerUnits: "userSpaceOnUse",
+  };
   const arrow = (id) =>
     svg(`marker.${id}`, { id, orient: "auto-start-reverse", ...marker }, svg("path", { d: "M0 0L8 4L0 8z" }));
   const line = (edge) => {
@@ -85,7 +106,11 @@ function graph({ width, height, boxes, edges }, chosen, isFull) {
 }
 
 function box(each, { x, y }, isChosen) {
-  const attributes = { href: linkWith({ show: each.name }), "aria-label": each.name, "aria-current": isChosen && "true" };
+  const attributes = {
+    href: linkWith({ show: each.name }),
+    "aria-label": each.name,
+    "aria-current": isChosen && "true",
+  };
   const words = (kind, down, content) => svg(`text.${kind}`, { x: x + 11, y: y + down }, content);
   return svg(
     `a.box.${each.access}`,

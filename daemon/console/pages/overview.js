@@ -15,7 +15,11 @@ export const overview = () => () => {
   const snapshot = status.snapshot_commit ? ` · snapshot at ${count(status.snapshot_commit)}` : "";
   return [
     heading("Overview", about + snapshot),
-    h("div.notices", problems().map((each) => notice(status.ready ? "warn" : "bad", each)), refusal(status.history)),
+    h(
+      "div.notices",
+      problems().map((each) => notice(status.ready ? "warn" : "bad", each)),
+      refusal(status.history),
+    ),
     figures(status),
     h("div.columns", charts(status)),
     status.cluster && cluster(status.cluster),
@@ -70,7 +74,9 @@ const named = (items) => Object.entries(items).map(([name, each]) => ({ name, ..
 function inputs(status) {
   const tally = (title, field) => number(title, (row) => count(row[field]));
   const open = (title, field, section) =>
-    number(title, (row) => (row[field] ? h("a", { href: link([section], { input: row.name }) }, count(row[field])) : "0"));
+    number(title, (row) =>
+      row[field] ? h("a", { href: link([section], { input: row.name }) }, count(row[field])) : "0",
+    );
   const columns = [
     text("Input", (row) => h("a", { href: link(["dataflow"], { show: row.name }) }, row.name)),
     number("Posted/s", (row) => rate(latest().inputs?.get(row.name))),

@@ -36,7 +36,10 @@ export function sql(visit) {
   function onsubmit(event) {
     event.preventDefault();
     const before = location.hash;
-    location.hash = link(["sql"], [...new FormData(event.target)].filter(([, value]) => value));
+    location.hash = link(
+      ["sql"],
+      [...new FormData(event.target)].filter(([, value]) => value),
+    );
     if (location.hash === before) live.start();
   }
 
@@ -60,7 +63,9 @@ export function sql(visit) {
       h("input", { ...asOf, value: query.get("as_of") ?? "" }),
       h("span.note", "Ctrl+Enter runs it"),
     ];
-    const answer = live.error ? notice("bad", h("pre", live.error.message)) : live.value && result(live.value, page, turn);
+    const answer = live.error
+      ? notice("bad", h("pre", live.error.message))
+      : live.value && result(live.value, page, turn);
     return [
       heading("SQL", "One SELECT in DuckDB's dialect, read from one commit. It can change nothing."),
       h("form.card.editor", { onsubmit }, h("textarea", box, query.get("q") ?? ""), h("div.tools", tools)),
@@ -71,22 +76,32 @@ export function sql(visit) {
 
 function result({ columns, lines, total, commit, seconds }, page, turn) {
   const rows = lines.slice((page - 1) * PAGE_ROWS, page * PAGE_ROWS).map(parseExact);
-  const cut = total > lines.length && h("span.note", " · These are the first. ", h("code", "postline query"), " gives all.");
+  const cut =
+    total > lines.length && h("span.note", " · These are the first. ", h("code", "postline query"), " gives all.");
   const inexact = columns.some(({ type }) => type === "DOUBLE") && h("span.note", " · DOUBLE columns are not exact.");
   return card(
     "Result",
     `${counted(total, "row")} at commit ${count(commit)}, in ${duration(seconds)}`,
     table("Result", columns.map(dataColumn), rows, { isTall: true }),
-    total ? pager({ page, size: PAGE_ROWS, shown: rows.length, total: lines.length, turn }, cut, inexact) : empty("No rows"),
+    total
+      ? pager({ page, size: PAGE_ROWS, shown: rows.length, total: lines.length, turn }, cut, inexact)
+      : empty("No rows"),
   );
 }
 
 function catalogue() {
   const columns = [
-    { title: "Name", cell: ({ name }) => h("a", { href: link(["sql"], { q: `SELECT * FROM "${name}" LIMIT 100` }) }, name) },
+    {
+      title: "Name",
+      cell: ({ name }) => h("a", { href: link(["sql"], { q: `SELECT * FROM "${name}" LIMIT 100` }) }, name),
+    },
     { title: "Kind", cell: (each) => each.kind },
     { title: "Columns", kind: "wrap", cell: (each) => h("span.note", each.columns.map(({ name }) => name).join(", ")) },
   ];
   const readable = service.program.elements.filter((each) => each.access !== "local");
-  return card("What can be queried", "Streams also have _commit, _logged_at and _event", table("Tables", columns, readable));
+  return card(
+    "What can be queried",
+    "Streams also have _commit, _logged_at and _event",
+    table("Tables", columns, readable),
+  );
 }

@@ -48,7 +48,9 @@ export function trace(visit) {
   };
 
   return () => {
-    const key = Object.fromEntries([...here().query].map(([name, value]) => (name === "_null" ? [value, null] : [name, value])));
+    const key = Object.fromEntries(
+      [...here().query].map(([name, value]) => (name === "_null" ? [value, null] : [name, value])),
+    );
     const title = [crumb("Windows", link(["windows"])), crumb(window.name, link(["windows", window.name])), "Events"];
     const tool = live.isLoading ? button("Stop", () => live.stop()) : button("Trace again", () => live.start());
     const found = !live.isLoading && live.value;
@@ -75,7 +77,9 @@ function withRunningSums(window, changes, sum) {
 function summary(window, { commit, changes, sum, row }) {
   const amount = ({ name, type }) => {
     const agrees = row && textOf(row[name] ?? "0") === textOf(sum[name]);
-    const note = agrees ? badge("good", "equals the sum of its events") : ["Its events add up to ", datum(sum[name], type)];
+    const note = agrees
+      ? badge("good", "equals the sum of its events")
+      : ["Its events add up to ", datum(sum[name], type)];
     return figure(name, row ? datum(row[name], type) : "No row", note);
   };
   return h(
@@ -107,6 +111,11 @@ function changesOf(window, { total, changes }, page, turn) {
 }
 
 function evidence({ record, references, more_references: hasMore }) {
-  const reference = ({ window, row }) => h("span.reference", h("span.tag", { title: "A row that it looked up" }, window), " ", fields(row));
-  return [record && h("div", fields(record)), references.map(reference), hasMore && h("div.note", "It looked up more.")];
+  const reference = ({ window, row }) =>
+    h("span.reference", h("span.tag", { title: "A row that it looked up" }, window), " ", fields(row));
+  return [
+    record && h("div", fields(record)),
+    references.map(reference),
+    hasMore && h("div.note", "It looked up more."),
+  ];
 }

@@ -17,7 +17,10 @@ const CODES = `unreadable bad_value id_reused check_failed arithmetic key_exists
   cycle raised dropped`.split(/\s+/);
 const WORDS = {
   rejects: { about: "Events that were refused, and have been neither retried nor dropped", none: "No open rejects" },
-  parked: { about: "Events that wait for reference data, and post by themselves when it arrives", none: "Nothing is parked" },
+  parked: {
+    about: "Events that wait for reference data, and post by themselves when it arrives",
+    none: "Nothing is parked",
+  },
 };
 
 export const rejects = (visit) => unposted("rejects", visit);
@@ -62,8 +65,11 @@ function unposted(kind, visit) {
       return button(words, () => act(intervene(kind, verb, chosen)), { isOff: !events.length });
     };
     const only = picked.size === 1 && events.find((each) => picked.has(each.event));
-    const mend = button("Correct…", () => act(correct(kind, only)), { isOff: !only, title: "Choose one event to correct" });
-    const hint = !may("admin") && h("span.note", "These need an admin token");
+    const mend = button("Correct…", () => act(correct(kind, only)), {
+      isOff: !only,
+      title: "Choose one event to correct",
+    });
+    const hint = !may("admin") && h("span.note", "Changes need an admin token");
     return h("div.tools", hint, action("retry"), mend, action("drop"));
   }
 
@@ -83,7 +89,9 @@ function unposted(kind, visit) {
     const { input, code } = chosenFilter(kind);
     const isFirst = page === 1;
     if (!events.length && isFirst) {
-      return input || code ? empty("None passes the filter") : empty(WORDS[kind].none, "There is nothing to deal with.");
+      return input || code
+        ? empty("None passes the filter")
+        : empty(WORDS[kind].none, "There is nothing to deal with.");
     }
     // The status does not count by code, nor what is left of the rejects that a clock generated.
     const isCounted = !code && (kind === "parked" || !Object.keys(service.status.generated_rejects).length);
@@ -113,7 +121,9 @@ function filters(kind) {
   const chooser = (name, values) => {
     const chosen = here().query.get(name) ?? "";
     const options = [...new Set([...values, chosen])].filter(Boolean).map((value) => [value, value]);
-    return choice(capital(name), chosen, [["", `Every ${name}`], ...options], (value) => go({ [name]: value, page: null }));
+    return choice(capital(name), chosen, [["", `Every ${name}`], ...options], (value) =>
+      go({ [name]: value, page: null }),
+    );
   };
   const names = Object.keys(kind === "rejects" ? { ...inputs, ...generated } : inputs);
   return h("div.tools", chooser("input", names), kind === "rejects" && chooser("code", CODES));

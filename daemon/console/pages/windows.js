@@ -5,7 +5,7 @@ import { call, path } from "../api.js";
 import { h } from "../dom.js";
 import { parseExact, textOf } from "../exact.js";
 import { FILTER_HELP, termsOf } from "../filters.js";
-import { bytes, count, counted, duration, grouped } from "../format.js";
+import { bytes, count, counted, grouped } from "../format.js";
 import { Live } from "../live.js";
 import { element, isReadable, service } from "../service.js";
 import { badge, button, card, crumb, dataColumn, empty, failure, heading } from "../widgets.js";
@@ -32,7 +32,14 @@ function index() {
   const columns = [
     text("Window", (each) => h("a", { href: link(["windows", each.name]) }, each.name)),
     text("Kind", (each) => (each.access === "input" ? "Reference data" : "Result")),
-    prose("Key", (each) => each.columns.filter((column) => column.is_key).map((column) => column.name).join(", ") || "–"),
+    prose(
+      "Key",
+      (each) =>
+        each.columns
+          .filter((column) => column.is_key)
+          .map((column) => column.name)
+          .join(", ") || "–",
+    ),
     number("Rows", (each) => count(size(each)?.rows)),
     number("Memory", (each) => bytes(size(each)?.bytes)),
   ];
@@ -79,7 +86,11 @@ function rowsOf(window, visit) {
       heading(
         [crumb("Windows", link(["windows"])), window.name],
         page ? `${counted(page.rows_in_all, "row")} at commit ${count(page.commit)}${pace(page, isPaused)}` : "\u00a0",
-        live.isLoading ? badge("busy", "loading") : isPaused ? badge("plain", "paused") : !live.error && badge("good", "live"),
+        live.isLoading
+          ? badge("busy", "loading")
+          : isPaused
+            ? badge("plain", "paused")
+            : !live.error && badge("good", "live"),
         button(isPaused ? "Resume" : "Pause", togglePause),
         button("Sums", () => go({ sums: hasSums ? null : 1 }), { "aria-pressed": String(hasSums) }),
         h("a.button", { href: link(["dataflow"], { show: window.name }) }, "Source"),
@@ -92,14 +103,14 @@ function rowsOf(window, visit) {
 }
 
 function pace(page, isPaused) {
-  const seconds = Math.ceil(page.renewed_in_seconds);
-  return seconds > 1 && !isPaused ? ` · large, so renewed about every ${duration(seconds)}` : "";
+  return 1000 * page.renewed_in_seconds > REFRESH_MS && !isPaused ? " · too large to renew every second" : "";
 }
 
 function grid(window, page) {
   const columns = window.columns.map((column) => ({ ...dataColumn(column), ...sorter(column) }));
   const events = number(h("span.unseen", "Events"), (row) => h("a", { href: traceLink(window, row) }, "Events"));
-  const cells = (tag, content) => window.columns.map((each, index) => h(`${tag}.${columns[index].kind}`, content(each)));
+  const cells = (tag, content) =>
+    window.columns.map((each, index) => h(`${tag}.${columns[index].kind}`, content(each)));
   const sum = ({ name }) => name in page.sums && grouped(page.sums[name]);
   const open = (row) => (event) => {
     if (!event.target.closest("a") && getSelection().isCollapsed) location.hash = traceLink(window, row);
@@ -116,7 +127,10 @@ function sorter({ name, type, is_key: isKey }) {
   const { query } = here();
   const way = query.get("sort") === name && (query.has("descending") ? "descending" : "ascending");
   const next = { sort: way === "descending" ? null : name, descending: way === "ascending" ? 1 : null, page: null };
-  const title = button([name, isKey && h("span.tag", "key")], () => go(next), { kind: "sort", "aria-label": `Sort by ${name}` });
+  const title = button([name, isKey && h("span.tag", "key")], () => go(next), {
+    kind: "sort",
+    "aria-label": `Sort by ${name}`,
+  });
   return { title, attributes: { title: type, "aria-sort": way } };
 }
 

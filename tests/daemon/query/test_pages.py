@@ -8,20 +8,25 @@ from datetime import date
 from decimal import Context, Decimal, localcontext
 from unittest.mock import patch
 
+import aiohttp
 import msgspec
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from postline.daemon.client import Client
 from postline.daemon.query import pager, paging
 from postline.daemon.query.limits import WAITING_MAX, QueryError
 from postline.daemon.query.paging import Arrangement, Asked, Order, Term, choice_of
 from postline.views.sql import compile_program
-from tests.daemon.harness import eventually, in_loop
+from tests.daemon.harness import arrival, eventually, in_loop
+from tests.daemon.test_past import served
 
 SQL = """
-CREATE WINDOW w (id BIGINT PRIMARY KEY, ".name" TEXT, small DECIMAL(6, 2), big DECIMAL(38, 8), day DATE, ok BOOLEAN)
+CREATE WINDOW w (
+    id BIGINT PRIMARY KEY, ".name" TEXT, small DECIMAL(6, 2), big DECIMAL(38, 8), day DATE, ok BOOLEAN, rate DOUBLE
+)
 """
 WINDOW = compile_program({"views.sql": SQL})["w"]
 SCHEMA = pa.schema(column.arrow for column in WINDOW.columns)
@@ -31,6 +36,7 @@ VALUES = {
     "big": st.sampled_from(["9" * 30 + ".99999999", "9" * 30 + ".99999998", "-1.00000000"]).map(Decimal),
     "day": st.sampled_from([date(1969, 12, 31), date(2026, 4, 1)]),
     "ok": st.booleans(),
+    "rate": st.sampled_from([-1.5, -0.0, 0.0, 1e300]),
 }
 TESTS = {"=": operator.eq, "<>": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 TESTS["contains"] = lambda value, sought: sought.lower() in value.lower()
@@ -159,3 +165,38 @@ async def test_too_many_readers_are_refused_and_those_who_leave_hold_up_nobody()
         reader.cancel()
     source.is_open.set()
     assert ((await readers[-1]).matching, source.copies) == (1, 1)
+
+
+SHAPES = """
+CREATE WINDOW accounts (account TEXT PRIMARY KEY, owner TEXT);
+CREATE VIEW owners AS SELECT owner FROM accounts;
+CREATE VIEW pairs AS SELECT a.owner, b.account FROM accounts a LEFT JOIN accounts b ON b.owner = a.owner;
+CREATE VIEW firsts AS SELECT account FROM accounts ORDER BY owner LIMIT 3;
+CREATE VIEW rolled AS SELECT owner, COUNT(*) AS n FROM accounts GROUP BY ROLLUP (owner);
+CREATE VIEW total AS SELECT COUNT(*) AS n FROM accounts;
+"""
+
+
+@in_loop
+async def test_windows_of_every_shape_are_paged_while_there_is_room_for_a_copy(tmp_path, monkeypatch):
+    async with served(tmp_path, SHAPES) as bank, aiohttp.ClientSession(bank.url) as session:
+        service = bank.service
+
+        async def page(name, **body):
+            async with session.post(f"/v1/pages/{name}", json=body) as response:
+                return await response.json()
+
+        async def post(*accounts):
+            await (await service.loop.submit(arrival("accounts", *accounts)))
+
+        await post(*({"account": f"A{number}", "owner": ["x", "y", None][number % 3]} for number in range(7)))
+        for name in "owners", "pairs", "firsts", "rolled", "total":
+            whole = await asyncio.to_thread(lambda name=name: [*Client(bank.url).read(name)])
+            paged = [row for at in range(0, 20, 2) for row in (await page(name, offset=at, limit=2))["rows"]]
+            assert (sorted(map(repr, paged)), bool(whole)) == (sorted(map(repr, whole)), True)
+
+        monkeypatch.setattr(service.loop.engine, "is_large", lambda _: True)
+        service.memory.used, service.memory.limit = 100, 101
+        assert "no room under the memory limit" in (await page("accounts"))["error"]
+        service.memory.limit = 1 << 30
+        assert (await page("accounts"))["matching"] == 7
