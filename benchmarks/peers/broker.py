@@ -34,6 +34,12 @@ class Broker(KafkaClient):
     def __init__(self, server):
         super().__init__(server.address)
         self.process, self._folder = psutil.Process(server.process.pid), server.folder
+        for topic in self._topics():
+            # A broker that has just started may not yet lead the topics that it kept.
+            self._await_leaders(topic, len(self.partitions(topic)))
+
+    def _topics(self):
+        return list(self._admin.list_topics(timeout=SECONDS_MAX).topics)
 
     def load(self, dataset, prefix=None, names=None):
         """Fill the topics that do not already hold the dataset's inputs. Gives the prefix of their names."""
@@ -73,11 +79,9 @@ class Broker(KafkaClient):
 
     def clear(self, outputs):
         """Delete what the last trial left, and make these topics."""
-        stale = [
-            name for name in self._admin.list_topics(timeout=SECONDS_MAX).topics if not name.startswith(("__", KEPT))
-        ]
-        for topic in stale:
-            self.delete(topic)
+        for topic in self._topics():
+            if not topic.startswith(("__", KEPT)):
+                self.delete(topic)
         for topic in outputs:
             self.create(topic, PARTITIONS)
 
