@@ -16,10 +16,11 @@ from postline.daemon.cli.tables import printable, table
 from postline.daemon.errors import UserError
 
 if TYPE_CHECKING:
-    from postline.daemon.batch import Batch
-    from postline.daemon.batch_report import Report
+    from postline.daemon.batch.report import Report
+    from postline.daemon.batch.request import Batch
 
 _NOT_ALL_POSTED = 3
+_THREADS_MAX, _SPARK_SHARDS_MAX = 256, 1000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,17 +46,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--decimal-mark", choices=["point", "comma"], help="for CSV that does not show what 1,234 is")
     parser.add_argument("--date-order", choices=["dmy", "mdy"], help="for CSV that does not show what 01/02/2026 is")
     parser.add_argument("--encoding", help="of text that is not UTF-8, such as cp1252 or utf-16")
+    parser.add_argument("--workers", type=int, metavar="N", help="split the program into N shards, each on a thread")
+    parser.add_argument("--spark", metavar="URL", help="run the shards on Spark, such as spark://master:7077")
+    parser.add_argument(
+        "--spark-folder", type=Path, metavar="DIR", help="a folder that Spark's workers share (default: --out)"
+    )
     parser.add_argument("--json", action="store_true", help="print the control report as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from postline.adapters.files.output_folder import OutputFolder
     from postline.adapters.formats.blocks import FileError
-    from postline.daemon.batch import run_batch
+    from postline.daemon.batch.running import run_batch
     from postline.views.locals import CannotShow
 
     if not arguments.files and not arguments.sources:
         raise UserError("name what to read: NAME=FILE, such as payments=june.csv, or --from ADAPTER.")
+    most = _THREADS_MAX if arguments.spark is None else _SPARK_SHARDS_MAX
+    if arguments.workers is not None and not 1 <= arguments.workers <= most:
+        raise UserError(f"--workers takes a number from 1 to {most:,}.")
+    if arguments.spark_folder and arguments.spark is None:
+        raise UserError("--spark-folder is for --spark URL. Give that, or leave it out.")
     try:
         batch = _batch(arguments)
         with _progress(sum(file.size for file in batch.files)) as advance:
@@ -68,8 +79,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _batch(arguments: argparse.Namespace) -> Batch:
     from postline.adapters.files.reading import InputFile
-    from postline.daemon.batch import Batch, input_named, order_named, outputs_named
-    from postline.daemon.batch_settings import BatchSettings
+    from postline.daemon.batch.request import Batch, input_named, order_named, outputs_named
+    from postline.daemon.batch.settings import BatchSettings
     from postline.daemon.configuration import load_program
     from postline.views.locals import with_local_streams
 
@@ -90,6 +101,9 @@ def _batch(arguments: argparse.Namespace) -> Batch:
         outputs=outputs,
         orders=dict(order_named(outputs, each) for each in arguments.sort),
         sinks=settings.sinks(sinks, arguments.only and {element.name for element in outputs}),
+        workers=arguments.workers,
+        spark=arguments.spark,
+        spark_folder=arguments.spark_folder,
     )
 
 

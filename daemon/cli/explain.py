@@ -14,6 +14,7 @@ from postline.daemon.cli.tables import printable, table
 if TYPE_CHECKING:
     from postline.views.explain.elements import Description
     from postline.views.explain.growth import Growth
+    from postline.views.explain.phases import Phases
     from postline.views.explain.refusals import Refusal
 
 
@@ -29,21 +30,24 @@ def run(arguments: argparse.Namespace) -> int:
     from postline.views.explain.elements import describe
     from postline.views.explain.growth import growth
     from postline.views.explain.listing import listing
+    from postline.views.explain.phases import phases
     from postline.views.explain.refusals import refusals
     from postline.views.plan.derived import with_indexes
 
     program = load_program(arguments.folder)
     elements, growing, stops = describe(program), growth(program), refusals(program)
+    split = phases(program)
     extras = {"plan": list(listing(with_indexes(program)))} if arguments.plan else {}
     if arguments.ir:
         from postline.views.engine import Engine
 
         extras["ir"] = Engine(program).ir().splitlines()
     if arguments.json:
-        found = {"elements": elements, "growth": growing, "refusals": stops, **extras}
+        found = {"elements": elements, "growth": growing, "refusals": stops, "split": split, **extras}
         print(json.dumps(found, indent=2, default=asdict))
         return 0
     sections = {"Dataflow": _dataflow(elements), "Grows without bound": _growth(growing), **_refusals(stops)}
+    sections["Split"] = _split(split)
     sections |= {"Plan" if name == "plan" else "IR": iter(lines) for name, lines in extras.items()}
     for number, (title, lines) in enumerate(sections.items()):
         print("\n" * bool(number) + title, *(f"  {printable(line)}".rstrip() for line in lines), sep="\n")
@@ -80,3 +84,21 @@ def _refusals(stops: Sequence[Refusal]) -> dict[str, Iterator[str]]:
         "Can park": iter(table(parks).split("\n") if parks else ["Nowhere."]),
         "Can be rejected": iter([*(table(rejects).split("\n") if rejects else ()), always]),
     }
+
+
+def _split(split: Phases) -> Iterator[str]:
+    if split.faults:
+        yield "It runs on one shard only, because:"
+        yield from (f"    {each.file}:{each.line}:{each.column}: {each.message}" for each in split.faults)
+        return
+    yield "Extract phase, on each shard:"
+    yield from (f"    takes {name} by ({', '.join(key)})" for name, key in split.keys.items())
+    yield from (f"    takes all of {name}" for name in split.shared)
+    yield from (f"    publishes its own rows of {name}" for name in split.sharded)
+    for each in split.partials:
+        yield f"    hands over {each.name}: its {each.holds} of {each.of}"
+    yield "Format phase, once:"
+    yield from (f"    takes all of {name}" for name in split.shared)
+    yield from (f"    merges {each.name}" for each in split.partials)
+    yield from (f"    publishes {name}" for name in split.formatted)
+    yield from () if split.shared or split.partials or split.formatted else ["    has nothing to do"]

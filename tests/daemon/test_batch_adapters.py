@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from postline.daemon import batch_adapters
+from postline.daemon.batch import adapters as batch_adapters
 from postline.daemon.cli import main
 from tests.daemon.process import Daemon
 from tests.kafka_client import KafkaClient, eventually, unique

@@ -7,8 +7,7 @@ from postline.adapters.sharding import shards_of
 from postline.views.events import Op, Time
 from postline.views.faults import ProgramError
 from postline.views.plan.program import Access
-from postline.views.split import SHARD, split
-from postline.views.split.placing import Place
+from postline.views.split import SHARD, Place, split
 from postline.views.sql import compile_program
 from tests.views.random_dataflows import RandomDataflow, random_record
 from tests.views.random_driver import NOW, Driver, rows_of
@@ -112,6 +111,8 @@ def _keyed_dataflow(random):
         if key := random.choice(keys):
             wider = options.replace("(k)", f"({key.strip('()')}, k)") if "event" in options else options
             sql = sql.replace(options, wider.replace("WITH (", f"WITH (common_key = {key}, "))
+    if "emit" not in sql and random.random() < 0.5:  # Its sliding windows can split if they go by arrival.
+        sql = sql.replace(", event_time = ts", "").replace("event_time = c2, ", "")
     return generated, sql
 
 
@@ -125,7 +126,7 @@ def try_dataflow(seed):
             ("e", Op.UPSERT, random_record(random, "e", 40 * turn + n)) if name == "e" else random_change(random, name)
             for n, name in enumerate(names)
         ]
-        cluster.post(events + events[:3])
+        cluster.post(events + events[:3], Time(NOW.now + turn * 300_000_000))
         if any(element.closes_at for element in program.elements):
             cluster.finish()
             cluster.compare()

@@ -102,7 +102,7 @@ def test_just_what_is_said_to_grow_does():
 def test_every_example_is_explained(folder, capsys):
     assert main(["explain", str(folder), "--plan"]) == 0
     headings = re.findall(r"^\w.*", capsys.readouterr().out, re.MULTILINE)
-    assert headings == ["Dataflow", "Grows without bound", "Can park", "Can be rejected", "Plan"]
+    assert headings == ["Dataflow", "Grows without bound", "Can park", "Can be rejected", "Split", "Plan"]
 
 
 def test_json_with_the_plan_and_the_ir(tmp_path, capsys):

@@ -39,7 +39,8 @@ class Transaction:
             (dataflow.outboxes[node.element.name].count, dataflow.arena.cell()) for node in self._outputs
         ]
         tallies = [tally for step in steps for tally in (step.found, step.missed)]
-        self._taken_back += [(dataflow.workspace.values_nulled, dataflow.arena.cell())] if dataflow.clocks.all else []
+        can_null = dataflow.clocks.all or not all(node.element.refuses for node in nodes)
+        self._taken_back += [(dataflow.workspace.values_nulled, dataflow.arena.cell())] if can_null else []
         self._tallies = [(tally, dataflow.arena.cell()) for tally in tallies]
         self._exit_calls = dataflow.arena.cell()  # Those made before the event.
         self._tallies += [(dataflow.exits.made, self._exit_calls)] if dataflow.exits else []

@@ -6,7 +6,7 @@ Each step sees the row so far, and passes on none, one or several rows that may 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from postline.views.plan.expressions import Expression, Function
@@ -112,6 +112,7 @@ class Running:
 
     partition: tuple[Expression, ...]
     aggregates: tuple[Aggregate, ...]
+    numbers: bool = field(default=False, compare=False)  # It only counts the records, for a hidden key.
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """The split: a program as an extract phase, local to a common key, and a format phase that merges across keys.
 
-    holding                     which columns of a row hold its common key
-    placing, steps, rules       where each element's rows lie, and what would cross keys there
+    holding, numbering          which columns of a row hold its common key, and which a shard's own count of records
+    places, placing             where each element's rows lie
+    steps, rules                what a SELECT and a posting rule do on a shard, and what would cross keys there
     judging, failing            the checks, clocks and arithmetic that would give another verdict on a shard
     partials, phases            what passes between the phases, and their two programs
     crossings                   each refusal's place in the text
@@ -11,5 +12,6 @@ engine gives. A program for which that cannot be shown is refused.
 """
 
 from postline.views.split.phases import SHARD, Split, split
+from postline.views.split.places import Place
 
-__all__ = ["SHARD", "Split", "split"]
+__all__ = ["SHARD", "Place", "Split", "split"]

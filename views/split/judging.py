@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from postline.views.plan import lineage
 from postline.views.plan.expressions import Call, ColumnRef, Expression, Function, Literal
 from postline.views.plan.procedures import Body, Raise, walk
-from postline.views.plan.program import Element, Program
+from postline.views.plan.program import Access, Element, Program
 from postline.views.plan.selects import Aggregate, AggregateFunction, Grouping
 from postline.views.plan.types import DOUBLE, Kind
 from postline.views.split.crossings import Crossing
 from postline.views.split.failing import failing_calls
-from postline.views.split.placing import Place, Placing
+from postline.views.split.places import Place, Places
 from postline.views.sql.versions import Role
 
 
@@ -33,26 +33,48 @@ def unfit_keys(program: Program) -> Iterator[Crossing]:
             yield Crossing(source.name, f"{message} Declare PRIMARY KEY ({names}).", ("PRIMARY KEY", "PRIMARY"))
 
 
-def other_verdicts(placing: Placing) -> Iterator[Crossing]:
-    yield from _checks(placing)
-    yield from _clocks(placing)
-    for view in placing.program.elements:
-        if placing[view.name] is Place.MERGED:
-            yield from _merging(placing, view)
+def other_verdicts(places: Places) -> Iterator[Crossing]:
+    for source in places.program.inputs:
+        if not source.common_key and places[source.name] is not Place.SHARED:
+            cure = "Give it a common_key, or have the rules write another element."
+            cause = f"Rules write {source.name} by common key, but every shard would get each of its own records"
+            yield Crossing(source.name, f"{cause}. {cure}", roles=(Role.INPUT,))
+    yield from _checks(places)
+    yield from _clocks(places)
+    for view in places.program.elements:
+        if places[view.name] is Place.MERGED:
+            yield from _merging(places, view)
+        yield from _numbers(places, view)
 
 
-def _checks(placing: Placing) -> Iterator[Crossing]:
-    program = placing.program
+def _numbers(places: Places, view: Element) -> Iterator[Crossing]:
+    program, numbers = places.program, places.numbers
+    cause = "by their place among all the records, which no shard knows"
+    if places[view.name] is Place.SHARDED and view.access is not Access.LOCAL and any(numbers[view.name]):
+        cure = (
+            "Make it LOCAL and publish totals of it, or INSERT the records INTO a window whose key has the common key."
+        )
+        near = ("RETENTION", "EXPIRES_AT", "RETENTION_ROWS", "OVER")
+        yield Crossing(view.title, f"{view.title} keys its rows {cause}. {cure}", near)
+    elif places[view.name] is Place.MERGED and not lineage.is_append_only(program, view):
+        sharded = (name for name in view.sources if places[name] is Place.SHARDED)
+        if any(numbers.selected(view)) if view.name in places.folded else any(any(numbers[name]) for name in sharded):
+            cure = "Total them by common key first, or INSERT the records INTO a window whose key has it."
+            yield Crossing(view.title, f"{view.title} spans keys, and tells records apart {cause}. {cure}")
+
+
+def _checks(places: Places) -> Iterator[Crossing]:
+    program = places.program
     spreading = {  # Each sharded element that a shared event changes, with that event's input.
         element.name: source.name
         for source in program.inputs
-        if placing[source.name] is Place.SHARED
+        if places[source.name] is Place.SHARED
         for element in lineage.reached_in_event(program, source)
-        if placing[element.name] is Place.SHARDED
+        if places[element.name] is Place.SHARDED
     }
     in_part = "a shard would refuse its own part of it while the others post theirs"
     for check in program.checks:
-        if placing[check.element] is Place.MERGED:
+        if places[check.element] is Place.MERGED:
             cure = "Check rows by common key, or make it a view that lists the rows out of bounds."
             message = f"{check.element} spans keys, so no shard can judge an event by it. {cure}"
             yield Crossing(check.name, message, roles=(Role.CHECK,))
@@ -69,7 +91,7 @@ def _checks(placing: Placing) -> Iterator[Crossing]:
             cure = f"Give {origin} a common_key, or use a compiled rule that raises nothing."
             message = f"The rule {rule.name} can reject an event of {origin}, which is for many keys: {in_part}. {cure}"
             yield Crossing(rule.name, message, roles=(Role.PYTHON,))
-        elif is_exit and placing[rule.source] is Place.SHARED:
+        elif is_exit and places[rule.source] is Place.SHARED:
             cure = f"Compile it, or give {program[rule.source].title} a common_key."
             yield Crossing(rule.name, f"Every shard would call the exit {rule.name}. {cure}", roles=(Role.PYTHON,))
 
@@ -98,12 +120,12 @@ def _balances(condition: Expression, grouping: Grouping) -> bool:
     return condition.function is Function.EQUAL and all(map(is_linear, condition.arguments))
 
 
-def _clocks(placing: Placing) -> Iterator[Crossing]:
-    program, timed = placing.program, lineage.timed_elements(placing.program)
-    read = _read_by_keyed_events(placing)
+def _clocks(places: Places) -> Iterator[Crossing]:
+    program, timed = places.program, lineage.timed_elements(places.program)
+    read = _read_by_keyed_events(places)
     own_clock = "but a shard's clock sees only its own keys' times"
     for element in program.elements:
-        place, retention, name = placing[element.name], element.retention, element.title
+        place, retention, name = places[element.name], element.retention, element.title
         near = ("RETENTION", "EXPIRES_AT", "RETENTION_ROWS", "EMIT")
         if place is Place.SHARED:
             if (retention or element.closes_at) and element.name in timed and element.name in read:
@@ -126,11 +148,11 @@ def _clocks(placing: Placing) -> Iterator[Crossing]:
             yield Crossing(name, f"{message} Leave emit out.", near)
 
 
-def _read_by_keyed_events(placing: Placing) -> set[str]:
-    program = placing.program
-    unshared = (element for element in program.elements if placing[element.name] is not Place.SHARED)
+def _read_by_keyed_events(places: Places) -> set[str]:
+    program = places.program
+    unshared = (element for element in program.elements if places[element.name] is not Place.SHARED)
     selects = (select for element in unshared for select in lineage.selects_into(program, element))
-    opened = lineage.opened_windows(program, (p for p in program.procedures if placing[p.source] is not Place.SHARED))
+    opened = lineage.opened_windows(program, (p for p in program.procedures if places[p.source] is not Place.SHARED))
     return lineage.upstream_windows(program, opened.union(k.window for select in selects for k in select.lookups))
 
 
@@ -152,8 +174,8 @@ def _decided_by(program: Program, buckets: Element) -> str | None:
     return next((name for names in (opened, checks, elements) for name in names), None)
 
 
-def _merging(placing: Placing, view: Element) -> Iterator[Crossing]:
-    program, name = placing.program, view.title
+def _merging(places: Places, view: Element) -> Iterator[Crossing]:
+    program, name = places.program, view.title
     of_streams = lineage.is_append_only(program, view)
     if view.is_ancestry:
         window = program[view.sources[0]].title
@@ -170,7 +192,7 @@ def _merging(placing: Placing, view: Element) -> Iterator[Crossing]:
     if of_streams and view.top:
         cure = "Rank a window instead, or add the common key to PARTITION BY."
         yield Crossing(name, f"{name} ranks the records of several keys, ties by arrival. {cure}", ("OVER", "LIMIT"))
-    for call in failing_calls(program, view, from_groups=view.name in placing.folded):
+    for call in failing_calls(program, view, from_groups=view.name in places.folded):
         divides = call.function in (Function.DIVIDE, Function.MODULO)
         cure = "Divide by NULLIF(..., 0)." if divides else "Put it inside TRY(...)."
         cause = f"{call.sql or 'A value'} can fail in {name}, which spans keys and so cannot reject the event"

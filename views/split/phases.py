@@ -11,8 +11,9 @@ from postline.views.split.crossings import Crossing, refusal
 from postline.views.split.holding import whole_key
 from postline.views.split.judging import other_verdicts, unfit_keys
 from postline.views.split.partials import SHARD as SHARD
-from postline.views.split.partials import folded, handed_over, received, with_counts
-from postline.views.split.placing import Place, Placing
+from postline.views.split.partials import folded, handed_over, partial_name, received, with_counts
+from postline.views.split.places import Place, Places
+from postline.views.split.placing import Placing
 from postline.views.sql.compiler import Reading
 from postline.views.sql.leniency import made_lenient
 from postline.views.sql.versions import readings_of, with_phase
@@ -31,6 +32,15 @@ class Split:
     places: Mapping[str, Place]  # Of every element, LOCAL ones too.
     holders: Mapping[str, tuple[str, ...]]
 
+    @property
+    def feeding(self) -> Mapping[str, set[str]]:
+        """By the name of a view that spans keys, the partials that it reads."""
+        found: dict[str, set[str]] = {}
+        for view in (each for each in self.format.elements if self.places.get(each.name) is Place.MERGED):
+            handed = (self.format[name] for name in view.sources if self.places.get(name) is Place.SHARDED)
+            found.setdefault(view.title, set()).update({*map(partial_name, (view, *handed))} & {*self.partials})
+        return found
+
     def key_of(self, name: str) -> tuple[str, ...] | None:
         """The visible columns of a sharded element that hold the common key, and so give each row's shard."""
         element = self.extract.find(name)
@@ -45,27 +55,27 @@ def split(program: Program, readings: Callable[[], Sequence[Reading]] | None = N
             raise refusal(crossings, readings() if readings else readings_of(program))
 
     refuse([*unfit_keys(program)])
-    placing = Placing(program)
-    refuse([*placing.crossings, *other_verdicts(placing)])
-    partials, merged = _merging(placing)
-    sharded = [e for e in program.elements if placing[e.name] is Place.SHARDED and e.access is not Access.LOCAL]
+    places = Placing(program)
+    refuse([*places.crossings, *other_verdicts(places)])
+    partials, merged = _merging(places)
+    sharded = [e for e in program.elements if places[e.name] is Place.SHARDED and e.access is not Access.LOCAL]
     return Split(
-        _as_phase(_extract(placing, partials), "extract"),
-        _as_phase(_format(placing, partials, merged), "format"),
-        {source.name: tuple(source.columns[n].name for n in source.common_key) for source in placing.keyed},
+        _as_phase(_extract(places, partials), "extract"),
+        _as_phase(_format(places, partials, merged), "format"),
+        {source.name: tuple(source.columns[n].name for n in source.common_key) for source in places.keyed},
         tuple(source.name for source in program.inputs if not source.common_key),
         tuple(partial.name for partial in partials),
         frozenset(element.name for element in sharded),
-        {name: rows.place for name, rows in placing.rows.items()},
-        {element.name: names for element in sharded if (names := _holders(placing, element))},
+        {name: rows.place for name, rows in places.rows.items()},
+        {element.name: names for element in sharded if (names := _holders(places, element))},
     )
 
 
-def _holders(placing: Placing, element: Element) -> tuple[str, ...]:
-    holding = placing.rows[element.name].holding
-    places = [n for n in dict.fromkeys((*element.key, *range(len(holding)))) if not element.columns[n].hidden]
-    parts = whole_key(holding[n] for n in places)
-    return tuple(next(element.columns[n].name for n in places if part in holding[n]) for part in parts)
+def _holders(places: Places, element: Element) -> tuple[str, ...]:
+    holding = places.rows[element.name].holding
+    shown = [n for n in dict.fromkeys((*element.key, *range(len(holding)))) if not element.columns[n].hidden]
+    parts = whole_key(holding[n] for n in shown)
+    return tuple(next(element.columns[n].name for n in shown if part in holding[n]) for part in parts)
 
 
 def _as_phase(program: Program, phase: str) -> Program:
@@ -73,17 +83,17 @@ def _as_phase(program: Program, phase: str) -> Program:
     return replace(program, sources=with_phase(program.sources, phase), fingerprint=fingerprint)
 
 
-def _merging(placing: Placing) -> tuple[list[Element], dict[str, Element]]:
+def _merging(places: Places) -> tuple[list[Element], dict[str, Element]]:
     """The partials, and by name each element that the format phase makes of them."""
-    program, partials, merged = placing.program, list[Element](), dict[str, Element]()
-    for view in (each for each in program.elements if placing[each.name] is Place.MERGED):
-        if view.grouping and view.name in placing.folded:
+    program, partials, merged = places.program, list[Element](), dict[str, Element]()
+    for view in (each for each in program.elements if places[each.name] is Place.MERGED):
+        if view.grouping and view.name in places.folded:
             partial, total = folded(view, view.grouping)
             partials.append(partial)
             merged[view.name] = with_counts(_unrefusing(total, view, {}), view)
             continue
         for name in view.sources:
-            if placing[name] is Place.SHARDED and name not in merged:
+            if places[name] is Place.SHARDED and name not in merged:
                 partial, merged[name] = handed_over(program[name])
                 partials.append(partial)
         widened = {
@@ -110,21 +120,21 @@ def _unrefusing(view: Element, original: Element, widened: Mapping[str, Element]
     return replace(view, refuses=False)
 
 
-def _extract(placing: Placing, partials: Sequence[Element]) -> Program:
+def _extract(places: Places, partials: Sequence[Element]) -> Program:
     """Shared views run here too, unread, so that a shard gives a shared event the format phase's verdict."""
-    elements = [
-        replace(each, access=Access.LOCAL)
-        if placing[each.name] is Place.SHARED and each.access is Access.OUTPUT
-        else each
-        for each in placing.program.elements
-        if placing[each.name] is not Place.MERGED
-    ]
-    return replace(placing.program, elements=(*elements, *partials))
+    by_name, elements = {partial.name: partial for partial in partials}, list[Element]()
+    for element in places.program.elements:
+        if places[element.name] is Place.SHARED and element.access is Access.OUTPUT:
+            elements.append(replace(element, access=Access.LOCAL))
+        elif places[element.name] is not Place.MERGED:
+            elements.append(element)
+        elements += filter(None, [by_name.get(partial_name(element))])
+    return replace(places.program, elements=tuple(elements))
 
 
-def _format(placing: Placing, partials: Sequence[Element], merged: Mapping[str, Element]) -> Program:
-    program = placing.program
-    shared = {name for name in placing.rows if placing[name] is Place.SHARED}
+def _format(places: Places, partials: Sequence[Element], merged: Mapping[str, Element]) -> Program:
+    program = places.program
+    shared = {name for name in places.rows if places[name] is Place.SHARED}
     elements = [each for each in program.elements if each.name in shared and not each.sources]
     elements += map(received, partials)
     for element in program.elements:
@@ -132,10 +142,10 @@ def _format(placing: Placing, partials: Sequence[Element], merged: Mapping[str, 
             elements.append(merged[element.name])
         elif element.name in shared and element.sources:
             elements.append(element)
-        elif placing[element.name] is Place.SHARDED:
-            elements += _preludes(placing, element, element.selects, "view")
+        elif places[element.name] is Place.SHARDED:
+            elements += _preludes(places, element, element.selects, "view")
     for target in (each for each in program.elements if each.name not in shared):
-        elements += _preludes(placing, target, [r.select for r in program.rules if r.target == target.name], "rule")
+        elements += _preludes(places, target, [r.select for r in program.rules if r.target == target.name], "rule")
     return replace(
         program,
         elements=tuple(elements),
@@ -145,19 +155,19 @@ def _format(placing: Placing, partials: Sequence[Element], merged: Mapping[str, 
     )
 
 
-def _preludes(placing: Placing, owner: Element, selects: Sequence[Select], kind: str) -> Iterator[Element]:
+def _preludes(places: Places, owner: Element, selects: Sequence[Select], kind: str) -> Iterator[Element]:
     """A shared record's steps up to its CROSS JOIN of sharded rows, of which there are none here.
 
     They can park or reject it, and must do so in the format phase as on the shards.
     """
     for number, select in enumerate(selects):
-        if placing[select.source] is not Place.SHARED:
+        if places[select.source] is not Place.SHARED:
             continue
         for at, step in enumerate(select.steps):
-            if isinstance(step, Lookup) and placing[step.window] is Place.SHARDED:
-                name, window = f"_{owner.name}_{kind}{number}", placing.program[step.window]
+            if isinstance(step, Lookup) and places[step.window] is Place.SHARDED:
+                name, window = f"_{owner.name}_{kind}{number}", places.program[step.window]
                 none = Element(f"{name}_unseen", Access.LOCAL, True, window.columns, window.key, part_of=window.title)
                 steps = (*select.steps[:at], replace(step, window=none.name))
-                selects = (Select(select.source, steps, ()),)
-                yield from (none, Element(f"{name}_prelude", Access.LOCAL, False, (), (), selects, part_of=owner.title))
+                own = (Select(select.source, steps, ()),)
+                yield from (none, Element(f"{name}_prelude", Access.LOCAL, False, (), (), own, part_of=owner.title))
                 break

@@ -1,4 +1,4 @@
-"""Where the rows of each element lie.
+"""Works out where the rows of each element lie.
 
 What no keyed input influences is shared. The rest is sharded for as long as each row can be made from one shard's rows,
 and merged from there on. Rules can close loops, so their targets start by holding the key in every column, and lose
@@ -6,43 +6,23 @@ that until nothing changes.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import Enum, auto
 
 from postline.views.plan.expressions import ColumnRef
-from postline.views.plan.lineage import influenced
 from postline.views.plan.program import Access, Element, Join, Program
 from postline.views.split.crossings import Crossing
 from postline.views.split.holding import NOTHING, Holding, computed, declared, held_by, in_all, parts_of, whole_key
+from postline.views.split.places import Place as Place
+from postline.views.split.places import Places, Rows
+from postline.views.split.rules import written_by_rules
+from postline.views.split.steps import selected
 
 
-class Place(Enum):
-    SHARED = auto()  # Every shard and the format phase have all its rows.
-    SHARDED = auto()  # Each row is on one shard.
-    MERGED = auto()  # Only the format phase has its rows.
-
-
-@dataclass(frozen=True)
-class Rows:
-    place: Place
-    holding: Holding
-
-    @staticmethod
-    def without_key(place: Place, width: int) -> "Rows":
-        return Rows(place, (NOTHING,) * width)
-
-
-class Placing:
+class Placing(Places):
     def __init__(self, program: Program) -> None:
-        self.program = program
-        self.keyed = [source for source in program.inputs if source.common_key]
-        self.rows: dict[str, Rows] = {}
-        self.crossings: list[Crossing] = []
-        self.folded: set[str] = set()  # The merged groupings of which each shard can keep a partial.
-        unshared = influenced(program, (source.name for source in self.keyed))
+        super().__init__(program)
         anything = frozenset(part for source in self.keyed for part in parts_of(source))
         for element in (each for each in program.elements if not each.sources):
-            if element.name not in unshared:
+            if element.name not in self.unshared:
                 self.rows[element.name] = Rows.without_key(Place.SHARED, len(element.columns))
             elif element.access is Access.INPUT:
                 self.rows[element.name] = Rows(Place.SHARDED, declared(element))
@@ -51,16 +31,8 @@ class Placing:
         while self._place_all():
             pass
 
-    def __getitem__(self, name: str) -> Place:
-        return self.rows[name].place
-
-    def refuse(self, element: Element, message: str, *near: str) -> None:
-        self.crossings.append(Crossing(element.title, message, near))
-
     def _place_all(self) -> bool:
         """Whether a rule's target turned out to hold less than was assumed."""
-        from postline.views.split.rules import written_by_rules
-
         self.crossings, self.folded = [], set()
         for view in (each for each in self.program.elements if each.sources):
             self.rows[view.name] = self._place(view)
@@ -70,13 +42,13 @@ class Placing:
         return self.rows != before
 
     def _place(self, view: Element) -> Rows:
-        from postline.views.split.steps import selected
-
         if view.changes_of:
             window = self.rows[view.changes_of]
             if window.place is Place.MERGED:
                 cause = f"{self.program[view.changes_of].title} spans keys, so shards would change it in other steps"
-                self.refuse(view, f"{cause} than one process. Take changes() of a window by common key.", "CHANGES")
+                owner = next((rule.name for rule in self.program.procedures if rule.source == view.name), view.title)
+                cure = "Take changes() of a window by common key."
+                self.crossings.append(Crossing(owner, f"{cause} than one process. {cure}", ("CHANGES",)))
             place = Place.SHARED if window.place is Place.SHARED else Place.SHARDED
             return Rows(place, (*window.holding, NOTHING))
         rows = (
@@ -86,10 +58,13 @@ class Placing:
         )
         if rows.place is Place.SHARDED:
             rows = self._arranged(view, rows.holding)
-        if rows.place is Place.SHARDED and (not view.is_window or whole_key(rows.holding[n] for n in view.key)):
+        if rows.place is Place.SHARDED and (not view.is_window or self._stays(view, rows.holding)):
             return rows
-        # Without the common key in its own, a row could move from one shard to another.
         return Rows.without_key(Place.SHARED if rows.place is Place.SHARED else Place.MERGED, len(view.columns))
+
+    def _stays(self, window: Element, row: Holding) -> bool:
+        """Whether a row's own key decides its shard. Otherwise two shards could each publish it in turn."""
+        return bool(whole_key(row[n] for n in window.key)) or any(self.numbers[window.name][n] for n in window.key)
 
     def _united(self, view: Element, branches: Sequence[Rows]) -> Rows:
         places, holding = {rows.place for rows in branches}, in_all(rows.holding for rows in branches)
@@ -100,14 +75,6 @@ class Placing:
         shared = next(name for name, rows in zip(view.sources, branches, strict=True) if rows.place is Place.SHARED)
         self.refuse(view, self.mixing(view, shared), "UNION")
         return Rows(Place.SHARDED, in_all(rows.holding for rows in branches if rows.place is not Place.SHARED))
-
-    def mixing(self, target: Element, shared: str) -> str:
-        origins = [each.name for each in self.program.inputs if shared in influenced(self.program, [each.name])]
-        origin = min(origins, key=lambda name: self.program[name].is_window, default=shared)
-        return (
-            f"{target.title} takes rows by common key, and also rows of {origin}, which every shard gets and so would "
-            f"repeat. Give {origin} a common_key, or keep its rows apart."
-        )
 
     def _joined(self, join: Join) -> Rows:
         left, right = self.rows[join.left], self.rows[join.right]

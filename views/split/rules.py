@@ -6,44 +6,44 @@ from postline.views.plan.procedures import Assign, Body, Leave, Parameter, Proce
 from postline.views.plan.program import Rule
 from postline.views.split.crossings import Crossing
 from postline.views.split.holding import NOTHING, Holding, computed, whole_key
-from postline.views.split.placing import Place, Placing
+from postline.views.split.places import Place, Places
 from postline.views.split.steps import selected
 from postline.views.sql.versions import Role
 
 
-def written_by_rules(placing: Placing) -> Iterator[tuple[str, Holding]]:
+def written_by_rules(places: Places) -> Iterator[tuple[str, Holding]]:
     """Each sharded target, with what the rows that one rule gives it hold."""
-    for rule in placing.program.rules:
-        yield from _inserted(placing, rule)
-    for procedure in placing.program.procedures:
+    for rule in places.program.rules:
+        yield from _inserted(places, rule)
+    for procedure in places.program.procedures:
         for parameter in procedure.parameters:
-            yield from _posted(placing, procedure, parameter)
+            yield from _posted(places, procedure, parameter)
 
 
-def _inserted(placing: Placing, rule: Rule) -> Iterator[tuple[str, Holding]]:
-    target, source = placing.program[rule.target], placing.program[rule.select.source]
-    rows = selected(placing, target, rule.select)
-    if placing[target.name] is Place.SHARED:
+def _inserted(places: Places, rule: Rule) -> Iterator[tuple[str, Holding]]:
+    target, source = places.program[rule.target], places.program[rule.select.source]
+    rows = selected(places, target, rule.select)
+    if places[target.name] is Place.SHARED:
         return
     if rows.place is Place.SHARED:
-        message = placing.mixing(target, source.name)
+        message = places.mixing(target, source.name)
     else:
         yield target.name, rows.holding[: len(target.columns)]
-        kept = placing.rows[target.name].holding
+        kept = places.rows[target.name].holding
         if not target.is_window or whole_key(kept[column] & rows.holding[column] for column in target.key):
             return
         cure = "Put the common key, unchanged, in its PRIMARY KEY, or post to a stream and total that in a view."
         message = f"Events of different common keys could write the same row of {target.name}. {cure}"
-    placing.crossings.append(Crossing(target.name, message, (source.title,), (Role.RULES,)))
+    places.crossings.append(Crossing(target.name, message, (source.title,), (Role.RULES,)))
 
 
-def _posted(placing: Placing, procedure: Procedure, parameter: Parameter) -> Iterator[tuple[str, Holding]]:
-    element, record = placing.program[parameter.element], placing.rows[procedure.source]
-    rows, common = placing.rows[element.name], dict(parameter.common)
+def _posted(places: Places, procedure: Procedure, parameter: Parameter) -> Iterator[tuple[str, Holding]]:
+    element, record = places.program[parameter.element], places.rows[procedure.source]
+    rows, common = places.rows[element.name], dict(parameter.common)
     if rows.place is Place.SHARED or not (element.is_window or parameter.is_written):
         return
     given = tuple(record.holding[common[n]] if n in common else NOTHING for n in range(len(element.columns)))
-    message, source = None, placing.program[procedure.source].title
+    message, source = None, places.program[procedure.source].title
     if rows.place is Place.MERGED:
         message = f"reads {element.name}, which spans keys, so that no shard has its rows. Keep it by common key."
     elif record.place is Place.SHARED:
@@ -54,7 +54,7 @@ def _posted(placing: Placing, procedure: Procedure, parameter: Parameter) -> Ite
         message = f"could reach rows of {element.name} that belong to another common key. {cure}"
     if message:
         crossing = Crossing(procedure.name, f"The rule {procedure.name} {message}", (element.name,), (Role.PYTHON,))
-        placing.crossings.append(crossing)
+        places.crossings.append(crossing)
     elif parameter.is_written and element.is_window:
         yield element.name, given
     elif parameter.is_written:

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from postline.views.plan.program import Element
 from postline.views.plan.selects import Allocate, Lookup, Running, Select, Step, Unnest
 from postline.views.split.holding import NOTHING, Held, computed, held_by, whole_key
-from postline.views.split.placing import Place, Placing, Rows
+from postline.views.split.places import Place, Places, Rows
 
 
-def selected(placing: Placing, owner: Element, select: Select) -> Rows:
-    walk = _Walk(placing, owner, placing.rows[select.source])
+def selected(places: Places, owner: Element, select: Select) -> Rows:
+    walk = _Walk(places, owner, places.rows[select.source])
     walk.through(select.steps)
     return Rows(walk.place, computed(select.columns, walk.row))
 
 
 class _Walk:
-    def __init__(self, placing: Placing, owner: Element, source: Rows) -> None:
-        self._placing, self._owner = placing, owner
+    def __init__(self, places: Places, owner: Element, source: Rows) -> None:
+        self._places, self._owner = places, owner
         self.place, self.row = source.place, [*source.holding]
 
     def through(self, steps: Sequence[Step]) -> None:
@@ -32,12 +32,12 @@ class _Walk:
                     self._allocate(step)
 
     def _refuse(self, message: str, *near: str) -> None:
-        self._placing.refuse(self._owner, f"{self._owner.title} {message}", *near)
+        self._places.refuse(self._owner, f"{self._owner.title} {message}", *near)
 
     def _look_up(self, lookup: Lookup) -> None:
-        window, found = self._placing.program[lookup.window], self._placing.rows[lookup.window]
+        window, found = self._places.program[lookup.window], self._places.rows[lookup.window]
         holding: list[Held] = [*found.holding]
-        named = (window.title, *(self._placing.program[name].title for name in window.sources), "JOIN")
+        named = (window.title, *(self._places.program[name].title for name in window.sources), "JOIN")
         name = "a subquery" if window.title == self._owner.title else window.title
         if found.place is Place.MERGED:
             cure = "Keep it by common key, or join it to a window instead of a stream."
@@ -60,13 +60,8 @@ class _Walk:
         self.row += holding
 
     def _run(self, running: Running) -> None:
-        if self.place is Place.SHARDED and not whole_key(computed(running.partition, self.row)):
-            if running.partition or not self._owner.is_window:
-                self._refuse("runs OVER the records of several keys. Add the common key to PARTITION BY.", "OVER")
-            else:
-                cure = "Group by the common key, or INSERT the records INTO a window whose key has it."
-                near = ("OVER", "RETENTION", "RETENTION_ROWS", "EXPIRES_AT", "LIMIT")
-                self._refuse(f"numbers the records of all keys in their order of arrival. {cure}", *near)
+        if self.place is Place.SHARDED and not (running.numbers or whole_key(computed(running.partition, self.row))):
+            self._refuse("runs OVER the records of several keys. Add the common key to PARTITION BY.", "OVER")
         self.row += [NOTHING] * len(running.aggregates)
 
     def _allocate(self, allocate: Allocate) -> None:

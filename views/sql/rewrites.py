@@ -71,7 +71,8 @@ def rewritten_step(step: Step, rewrite: Rewrite) -> Step:
         case Unnest():
             return replace(step, items=rewrite(step.items))
         case Running():
-            return Running(tuple(map(rewrite, step.partition)), rewritten_aggregates(step.aggregates, rewrite))
+            partition = tuple(map(rewrite, step.partition))
+            return replace(step, partition=partition, aggregates=rewritten_aggregates(step.aggregates, rewrite))
         case Allocate():
             shares = tuple(Share(rewrite(share.amount), rewrite(share.weight)) for share in step.shares)
             return Allocate(tuple(rewritten_step(inner, rewrite) for inner in step.steps), shares)

@@ -167,7 +167,7 @@ class Rows:
 
     def number(self) -> ColumnRef:
         """Give a stream's rows their place in it, by which a window can tell them apart."""
-        self.steps.append(Running((), (COUNT_ROWS,)))
+        self.steps.append(Running((), (COUNT_ROWS,), numbers=True))
         return self.columns[self.widen([Column("", BIGINT, nullable=False)])[0]]
 
 

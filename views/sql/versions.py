@@ -88,7 +88,7 @@ class Version:
         for unit, _, span in statements_of(reading):
             called = reading.library.digests_of(span.words) if reading.library else ()
             words[unit] = (*words.get(unit, ()), *span.words, *called)
-        partials = (each for each in self.compile().inputs if each.part_of) if self.phase else ()
+        partials = (each for each in self.compile().inputs if each.part_of) if self.phase == "format" else ()
         return {
             **words,
             **{_python_unit(rule): rule.digest for rule in reading.python_rules},
@@ -100,12 +100,25 @@ class Version:
 
     @cached_property
     def _procedures(self) -> dict[str, Procedure]:
-        return {procedure.name.lower(): procedure for procedure in compile_program(*self._placed(None)).procedures}
+        return {procedure.name.lower(): procedure for procedure in self._whole.procedures}
+
+    @cached_property
+    def _whole(self) -> Program:
+        return compile_program(*self._placed(None))
+
+    @cached_property
+    def _partials(self) -> Mapping[str, set[str]]:
+        """In the extract phase, these stand for the views that span keys."""
+        if self.phase != "extract":
+            return {}
+        from postline.views.split import split
+
+        return {view.lower(): {name.lower() for name in names} for view, names in split(self._whole).feeding.items()}
 
     def elements_of(self, unit: Unit) -> set[str]:
         """Those whose rows it decides, in lower case."""
         if unit.role is not Role.PYTHON:
-            return set() if unit.role is Role.CHECK else {unit.name}
+            return set() if unit.role is Role.CHECK else {unit.name, *self._partials.get(unit.name, ())}
         return {name.lower() for name in self._procedures[unit.name].targets} if unit in self.words else set()
 
     def is_exit(self, unit: Unit) -> bool:

@@ -17,7 +17,7 @@ from postline.adapters.arrivals import Arrival
 from postline.adapters.contract import BATCH_LOG, Halted, Place, Sink, Source, Unavailable, WindowChange, Writer
 from postline.adapters.files.names import file_name
 from postline.adapters.formats.encode import json_lines
-from postline.daemon.batch_report import SinkReport
+from postline.daemon.batch.report import SinkReport
 from postline.daemon.errors import UserError
 from postline.views.plan.program import Program
 
