@@ -13,7 +13,7 @@ EVENTS = {
     "bank.quix": 300_000,
     "positions": 10_000_000,
     "positions.postline": 4_000_000,
-    "q17": 7_000_000,
+    "q17": 14_000_000,
 }
 
 
