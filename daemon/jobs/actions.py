@@ -127,7 +127,6 @@ class Attempt:
         table, report = self._table, self._report
         log, stop = CommandLog(table.error_patterns, table.ignore_patterns, table.gives), threading.Event()
         work = partial(self._execute, command_of(self._job, table, self._values), log, stop)
-        report.has_log = True
         with ThreadPoolExecutor(1, "command") as thread:  # Of its own, since it may take hours.
             try:
                 status = await seen_through(run_on(thread, work), stop.set)

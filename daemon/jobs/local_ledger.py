@@ -29,7 +29,7 @@ from postline.daemon.jobs.ledger import Tally, Token
 from postline.daemon.jobs.store import FolderStore
 from postline.daemon.jobs.values import Values
 from postline.daemon.jobs.workplace import Workplace
-from postline.daemon.query.limits import Limits, QueryError
+from postline.daemon.query.limits import RUNNING_MAX, Limits, QueryError
 from postline.daemon.register import code_names
 from postline.daemon.storage.backups import JOBS
 from postline.daemon.storage.restores import lineage_of
@@ -56,6 +56,7 @@ def local_jobs(service: "Service") -> Jobs:
 class LocalLedger:
     def __init__(self, service: "Service") -> None:
         self._service, self._loop = service, service.loop
+        self._asking = asyncio.Semaphore(RUNNING_MAX)  # Or many steps side by side would be turned away.
         self._receipts: dict[str, asyncio.Future[tuple[int, Entry]]] = {}  # By step, of a part that is on its way.
 
     @property
@@ -90,7 +91,8 @@ class LocalLedger:
         from postline.daemon.query.standpoint import present
 
         try:
-            result = await self._queries.answer(sql.bound(text, values), present(self._service))
+            async with self._asking:
+                result = await self._queries.answer(sql.bound(text, values), present(self._service))
         except QueryError as error:
             raise sql.plainly(error) from None
         return result.commit, b"".join(result.pieces)

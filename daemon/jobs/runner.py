@@ -173,7 +173,7 @@ class Runner:
 
     def _begin(self, report: StepReport) -> None:
         report.status, report.started_at = Status.RUNNING, report.started_at or self._place.now()
-        report.attempts += 1
+        report.attempts, report.has_log = report.attempts + 1, report.kind == "run"
         report.ended_at, report.held_by, report.summary, report.errors = None, None, None, []
 
     def _end(self, report: StepReport, status: Status, *errors: str) -> None:

@@ -20,6 +20,7 @@ from postline.daemon.jobs.values import names_in, with_texts
 from postline.daemon.query.limits import QueryError
 from postline.views.faults import did_you_mean
 from postline.views.plan.program import Program
+from postline.views.plan.types import Kind
 
 _SHELLS = re.compile(r"(a|ba|da|k|z|c|tc|fi)?sh|su|python[0-9.]*|perl|ruby|node|psql|mysql")
 _CODE_FOLLOWS = re.compile(r"-[a-zA-Z]*[ce]|--command|--eval|--execute")
@@ -100,6 +101,8 @@ class StepChecks:
         self._template("to", table.to)
         if PurePath(table.to).suffix[1:] not in WRITERS:
             raise SettingsError(f"Its name must end in {', '.join(f'.{each}' for each in WRITERS)}.", "to")
+        if not table.to.endswith(".parquet") and any(each.type.kind is Kind.LIST for each in view.visible_columns):
+            raise SettingsError(f"{view.name} has a list, which only a .parquet file can hold.", "to")
         if table.where or not view.is_window:
             self._query("where" if table.where else "export", sql.selection(view, table.where))
 

@@ -10,7 +10,7 @@ from tests.daemon.harness import eventually, running
 # No stream has a key, so nothing but the job keeps a record from posting twice.
 SQL = """
 CREATE STREAM moves (day DATE, account TEXT NOT NULL, amount DECIMAL(18, 2) NOT NULL);
-CREATE STREAM transfers (account TEXT NOT NULL);
+CREATE STREAM transfers (account TEXT NOT NULL, notes STRUCT(note TEXT)[]);
 CREATE WINDOW accounts (account TEXT PRIMARY KEY);
 CREATE VIEW known AS SELECT t.account FROM transfers t JOIN accounts a ON a.account = t.account;
 CREATE VIEW journal AS SELECT day, account, amount FROM moves;

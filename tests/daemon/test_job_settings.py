@@ -87,6 +87,7 @@ def test_faults_of_a_job(setting, message):
         ('post = "moves", record.amount = 0.1', "Put it in quotes"),
         ('export = "balance", to = "b.csv"', "Did you mean balances?"),
         ('export = "balances", to = "b.xlsx"', "must end in .csv"),
+        ('export = "transfers", to = "t.csv"', "only a .parquet file"),
         ('export = "journal", to = "b.csv", where = "dai = $date"', "no column dai"),
     ],
 )

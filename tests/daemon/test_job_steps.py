@@ -16,6 +16,7 @@ from postline.daemon.jobs import commands
 from postline.daemon.jobs.command_log import LOG_BYTES_MAX, CommandLog
 from postline.daemon.jobs.failures import JobRefusal
 from postline.daemon.jobs.settings import ERROR_PATTERNS
+from postline.daemon.query.limits import RUNNING_MAX, WAITING_MAX
 from tests.daemon.harness import MemorySource, eventually, in_loop
 from tests.daemon.job_rig import CREDIT, by_path, declared, rigged, statuses, steps
 
@@ -182,6 +183,13 @@ async def test_exports_checks_and_queries(tmp_path):
     }
     assert failures.keys() == expected.keys()
     assert {name: text for name, text in failures.items() if expected[name] not in text} == {}
+
+
+@in_loop
+async def test_more_checks_side_by_side_than_queries_may_wait(tmp_path):
+    lines = (f's{number}.check = "SELECT true"' for number in range(RUNNING_MAX + WAITING_MAX + 1))
+    async with rigged(tmp_path, steps(*lines)) as rig:
+        assert (await rig.run()).status == "completed"
 
 
 @in_loop
