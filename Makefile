@@ -15,7 +15,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 unless = $(shell ($(1)) >/dev/null 2>&1 || echo $(2))
 HAS_HEADERS := import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")
 
-.PHONY: demo test lint types pytest acceptance fuzz simulate chaos bench soak check-deploy debian-packages
+.PHONY: demo test lint types pytest acceptance fuzz simulate chaos bench bench-peers soak soak-cluster check-deploy debian-packages
 
 demo: .venv/runtime-installed
 	@$(BIN)/postline demo $(ARGS)
@@ -59,8 +59,15 @@ chaos: .venv/dev-installed
 bench: .venv/dev-installed
 	$(BIN)/python -m benchmarks.bench $(ARGS)
 
+# Beside Kafka Streams, Flink and Quix Streams, as docs/peers.md describes.
+bench-peers: .venv/dev-installed
+	$(BIN)/python -m benchmarks.peers $(ARGS)
+
 soak: .venv/dev-installed
 	$(BIN)/python -m tests.soak $(ARGS)
+
+soak-cluster: .venv/dev-installed
+	$(BIN)/python -m tests.cluster.soak $(ARGS)
 
 check-deploy:
 	$(COMPOSE) config --quiet
@@ -76,6 +83,8 @@ debian-packages:
 		$(call unless,command -v initdb || ls /usr/lib/postgresql/*/bin/initdb,postgresql) \
 		$(call unless,PATH=$$PATH:/usr/sbin command -v krb5kdc,krb5-kdc) \
 		$(call unless,PATH=$$PATH:/usr/sbin command -v kadmin.local,krb5-admin-server) \
+		$(call unless,command -v chromium,chromium) $(call unless,command -v promtool,prometheus) \
+		$(call unless,command -v systemd-analyze,systemd) \
 		$(call unless,command -v krb5-config,libkrb5-dev) $(call unless,command -v cc,build-essential) \
 		$(call unless,$(PYTHON) -c '$(HAS_HEADERS)',python3-dev)
 

@@ -152,6 +152,14 @@ class Trailing(Protocol):
     stored_commit: int
 
 
+@runtime_checkable
+class Preparing(Protocol):
+    """A Source or Sink that compiles code as it first connects. A standby has that done ahead."""
+
+    def prepare(self) -> None:
+        """It blocks, and does no I/O."""
+
+
 @dataclass(frozen=True)
 class Adapter:
     """One configured connection. Making one does no I/O and compiles nothing."""

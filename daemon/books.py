@@ -5,7 +5,7 @@ but to recall old ids, and may be called by one thread at a time.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -48,6 +48,11 @@ class Books:
         self.outcomes: dict[str, Counter[Outcome]] = {name: Counter() for name in self._names}
         self.retries: dict[str, Counter[Outcome]] = {name: Counter() for name in self._names}
         self.ignored_fields = dict.fromkeys(self._names, 0)
+
+    @property
+    def unlisted(self) -> Collection[str]:
+        """The inputs whose unposted events other books answer for."""
+        return ()
 
     def post(self, arrival: Arrival, time: Time) -> Entry:
         """A `time.now` that is earlier than the last is taken to equal it."""

@@ -89,6 +89,7 @@ class CommitLoop:
         self.log, self.clock, self.executors = log, clock, executors
         self.followers: list[Follower] = []
         self.timekeeper: Timing | None = None
+        self.is_whole: Callable[[], bool] = lambda: True  # A format shard's books are not, just after an apply.
         self.durable = commit
         self.has_backlog = False
         self.written_bytes = 0
@@ -177,6 +178,17 @@ class CommitLoop:
         commit, result = await run_on(self.executors.engine, lambda: (self._passed, reader(self._books)))
         await self.changed.until(lambda: self.durable >= commit)
         return commit, result
+
+    async def follow(self, advance: Callable[[Books], tuple[int, Progress]]) -> None:
+        """Before it runs: have the books replay what another loop has made durable. `advance` says how far."""
+
+        def follow() -> int:
+            self._passed, progress = advance(self._books)
+            merge_progress(self._progress, progress)
+            return self._passed
+
+        self.durable = await run_on(self.executors.engine, follow)
+        self.changed.notify()
 
     def progress(self) -> Progress:
         """A copy of the sources' progress, for a reader to call."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from postline.adapters.contract import Adapter, SettingsError
 from postline.adapters.secrets import concealed
@@ -17,7 +18,10 @@ from postline.views.plan.procedures import Exit
 from postline.views.plan.program import Access, Program
 from postline.views.sql.versions import Version
 
-_SECTIONS = ("adapters", "jobs", "log")
+if TYPE_CHECKING:
+    from postline.daemon.cluster.layout import Layout
+
+_SECTIONS = ("adapters", "cluster", "jobs", "log")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Configuration:
     log: LogSettings = KEEP_ALL
     home: Home | None = None  # None if the settings were not read, so that the adapters are unknown.
     jobs: Mapping[str, Job] = field(default_factory=dict)
+    cluster: "Layout | None" = None
 
 
 def load(folder: Path, environment: Mapping[str, str]) -> Configuration:
@@ -56,9 +61,14 @@ def configured(files: Mapping[str, str], home: Home) -> Configuration:
     adapters = build_adapters(file, tables, program, home.folder) if program else {}
     log = _log_settings(file, home.folder)
     jobs = _jobs(file, program, adapters, home) if program and "jobs" in file.content else {}
+    cluster = None
+    if program and "cluster" in file.content:
+        from postline.daemon.cluster.layout import read_layout
+
+        cluster = read_layout(file, program, {name: tables[name] for name in adapters}, files, home.folder)
     if program is None or file.faults:
         raise ProgramError([*faults, *sorted(file.faults, key=lambda fault: fault.line)])
-    return Configuration(program, adapters, log=log, home=home, jobs=jobs)
+    return Configuration(program, adapters, log=log, home=home, jobs=jobs, cluster=cluster)
 
 
 def import_exits(program: Program) -> None:

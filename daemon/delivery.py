@@ -134,6 +134,7 @@ class Delivery:
         await self.connection.maintain(self._serve, self._close)
 
     async def _serve(self) -> None:
+        await self._loop.changed.until(self._loop.is_whole)
         await self._connect()
         while True:
             if not await self._changed.within(PROBE_SECONDS, self._has_work):

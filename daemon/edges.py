@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from postline.adapters.contract import Adapter, Writer
 from postline.daemon.commit_loop import CommitLoop
@@ -31,14 +32,14 @@ class Inward:
         self.intake = Intake(loop.books.program, sources, loop, progress)
         self.timekeeper = Timekeeper(loop, self.intake) if loop.engine.has_clocks else None
         loop.timekeeper, self._ticks = self.timekeeper, adapters is not None
-        self._tasks: list[asyncio.Task[None]] = []
+        self.tasks: list[asyncio.Task[None]] = []
 
     def start(self, tasks: asyncio.TaskGroup) -> None:
-        self._tasks = [tasks.create_task(feed.run()) for feed in self.intake.feeds]
-        self._tasks += [tasks.create_task(self.timekeeper.run())] if self.timekeeper and self._ticks else []
+        self.tasks = [tasks.create_task(feed.run()) for feed in self.intake.feeds]
+        self.tasks += [tasks.create_task(self.timekeeper.run())] if self.timekeeper and self._ticks else []
 
     async def end(self) -> None:
-        await end(self._tasks)
+        await end(self.tasks)
         if self.timekeeper:
             await self.timekeeper.flush()
 
@@ -59,10 +60,10 @@ class Outward:
         ]
         self.subscriptions = Subscriptions(loop, since)
         loop.followers = [*self.deliveries, self.subscriptions]
-        self._tasks: list[asyncio.Task[None]] = []
+        self.tasks: list[asyncio.Task[None]] = []
 
     def start(self, tasks: asyncio.TaskGroup) -> None:
-        self._tasks = [tasks.create_task(delivery.run()) for delivery in self.deliveries]
+        self.tasks = [tasks.create_task(delivery.run()) for delivery in self.deliveries]
 
     async def reach(self, commit: int) -> None:
         """Give each sink that is up a while to show a commit, and to note that it has."""
@@ -84,14 +85,14 @@ class Outward:
 
     async def end(self) -> None:
         self.subscriptions.close()
-        await end(self._tasks)
+        await end(self.tasks)
 
 
 def writer_of(folder: DataFolder, commit: int) -> Writer:
     return Writer(folder.log_id, folder.epoch, commit, folder.places)
 
 
-async def end(tasks: Collection[asyncio.Task[None]]) -> None:
+async def end(tasks: Collection[asyncio.Task[Any]]) -> None:
     """Cancel again and again, since a client library may swallow a cancellation or be slow to close."""
     while tasks:
         for task in tasks:

@@ -38,7 +38,9 @@ async def scrape(service: Service | None) -> bytes:
     return exposition({None: status}, is_ready=status.ready)
 
 
-def exposition(statuses: Mapping[str | None, Status], *, is_ready: bool, is_stalled: bool = False) -> bytes:
+def exposition(
+    statuses: Mapping[str | None, Status], *, is_ready: bool, is_stalled: bool = False, more: Iterable[Metric] = ()
+) -> bytes:
     """The process's own series, and those of each status, with its key as the label `shard` unless that is None."""
     own = [
         _family("ready", "1 if recovered and able to post.", [], [([], is_ready)]),
@@ -52,7 +54,7 @@ def exposition(statuses: Mapping[str | None, Status], *, is_ready: bool, is_stal
             if merged.setdefault(family.name, family) is not family:
                 merged[family.name].samples += family.samples
     registry = CollectorRegistry()
-    registry.register(_Scrape([*own, *merged.values()]))
+    registry.register(_Scrape([*own, *more, *merged.values()]))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
 

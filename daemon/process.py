@@ -27,7 +27,7 @@ from postline.daemon.storage.recovery import Recovery, recover
 from postline.daemon.surroundings import Clock, Executors, run_on
 from postline.views.sql.versions import Version
 
-_GIL_WAIT_SECONDS = 0.0005  # Python's 5 ms would be paid each time a pass or a write came back from machine code.
+GIL_WAIT_SECONDS = 0.0005  # Python's 5 ms would be paid each time a pass or a write came back from machine code.
 _PROGRESS_SECONDS = 0.5
 _logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ async def serve(
     memory_limit: int | None = None,
 ) -> None:
     """Run until `stop` is set. It listens from the outset, so that probes can tell recovery from death."""
-    sys.setswitchinterval(_GIL_WAIT_SECONDS)
+    sys.setswitchinterval(GIL_WAIT_SECONDS)
     program, adapters = configuration.program, configuration.adapters
     import_exits(program)
     async with AsyncExitStack() as stack:

@@ -7,7 +7,7 @@ by `place`, since one that a clock generated has no event number of its own.
 
 from base64 import b64encode
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -60,6 +60,13 @@ def as_text(filed: pa.Table) -> pa.Table:
         .append_column("original", [pa.array([each.decode(errors="replace") for each in originals], pa.string())])
         .append_column("original_base64", [pa.array([b64encode(each) for each in originals], pa.string())])
     )
+
+
+def of_others(filed: pa.Table, inputs: Collection[str]) -> pa.Table:
+    """The rejects or parked events that are not of these inputs."""
+    import pyarrow.compute as pc
+
+    return filed.filter(pc.invert(pc.is_in(filed["input"], pa.array([*inputs])))) if inputs else filed
 
 
 def with_reasons(evidence: pa.Table, parked: pa.Table) -> pa.Table:

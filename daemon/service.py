@@ -52,11 +52,12 @@ class Service:
         clock: Clock,
         executors: Executors,
         log_settings: LogSettings = KEEP_ALL,
+        loop: CommitLoop | None = None,
     ) -> None:
-        """One with no `adapters` is there only to have a program applied."""
+        """One with no `adapters` is there only to be read, or to have a program applied. A standby has a `loop`."""
         self.folder, self._adapters, self._log_settings = folder, adapters, log_settings
         self.writer = writer_of(folder, recovery.commit)
-        self.loop = CommitLoop(books, folder.log, clock, executors, recovery.commit, recovery.progress)
+        self.loop = loop or CommitLoop(books, folder.log, clock, executors, recovery.commit, recovery.progress)
         self._inward = Inward(self.loop, adapters, recovery.progress)
         self._outward = Outward(self.loop, adapters or {}, folder, log_settings, recovery.watched_since)
         self.deliveries: list[Delivery] = [*self._outward.deliveries]  # It stays one list, which others hold.
@@ -68,6 +69,7 @@ class Service:
         self.jobs = local_jobs(self)
         self.home = Home(Path(), {})
         self.is_stopping = False
+        self.flushed = asyncio.Event()  # It has stopped, but for its last snapshot.
         self._tasks = asyncio.TaskGroup()
 
     @property
@@ -106,7 +108,11 @@ class Service:
                 controlling = tasks.create_task(self.jobs.run())
                 self._outward.start(tasks)
                 self._inward.start(tasks)
-                await stop.wait()
+                try:
+                    await stop.wait()
+                except asyncio.CancelledError:  # The group would cancel them only once.
+                    await end([*self._inward.tasks, *self._outward.tasks])
+                    raise
                 self.is_stopping = True
                 async with self.reviser.swapping:
                     revising.cancel()
@@ -115,6 +121,7 @@ class Service:
                 await self._outward.flush()
                 self.snapshotter.finish()
                 await self._outward.end()
+                self.flushed.set()
                 await snapshotting
                 shelving.cancel()
                 committing.cancel()

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,6 +29,16 @@ class Executors:
 
 def run_on(executor: Executor, work: Callable[[], T]) -> asyncio.Future[T]:
     return asyncio.get_running_loop().run_in_executor(executor, work)
+
+
+async def unless(event: asyncio.Event, work: Awaitable[T]) -> T:
+    """The work is cancelled if the event comes first."""
+    running, waiting = asyncio.ensure_future(work), asyncio.create_task(event.wait())
+    waiting.add_done_callback(lambda _: running.cancel())
+    try:
+        return await running
+    finally:
+        waiting.cancel()
 
 
 class Signal:

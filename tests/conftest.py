@@ -26,7 +26,7 @@ COMPILED_QUICKLY = [
     "test_explain.py",
     "test_scenarios.py",
 ]
-SLOW_TO_START = ["kafka", "postgres"]
+SLOW_TO_START = ["kafka", "postgres", "cluster_kafka"]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -71,12 +71,16 @@ def latest_rows(messages):
     return filter(None, {message.key(): message.value() for message in messages}.values())
 
 
+def _keyed(line):
+    return {"key": line.partition(b'"account":"')[2][:9], "value": line.rstrip()}
+
+
 class Soak:
-    def __init__(self, folder, brokers, url, events, seed):
+    def __init__(self, folder, brokers, url, events, seed, partitions=PARTITIONS):
         self.folder, self.random = folder, random.Random(seed)
         self.kafka, self.redis = KafkaClient(brokers), redis.Redis.from_url(url)
         names = (*oracle.INPUTS, "journal", *oracle.WINDOWS)
-        self.topics = {name: self.kafka.create(unique(name), PARTITIONS) for name in names}
+        self.topics = {name: self.kafka.create(unique(name), partitions) for name in names}
         self.program = folder / "program"
         self.program.mkdir()
         shutil.copy(BANK / "views.sql", self.program)
@@ -84,7 +88,8 @@ class Soak:
         generate(folder, events, max(events // 50, 1), seed)
         self.producer = self.kafka.producer(compression_type="lz4", enable_idempotence=True)
         for name in ("accounts", "rates"):
-            self.kafka.write(self.topics[name], (folder / f"{name}.jsonl").read_bytes().splitlines(), self.producer)
+            lines = (folder / f"{name}.jsonl").read_bytes().splitlines()
+            self.kafka.write(self.topics[name], map(_keyed, lines), self.producer)
         self.events, self.sent, self.lines_due = events, 0, 0
         self.payments = self._payments()
 
@@ -95,7 +100,7 @@ class Soak:
                 self.sent += 1
                 self.lines_due += 0 if line == previous or b'"memo"' in line else 2
                 previous = line
-                yield {"key": line.partition(b'"account":"')[2][:9], "value": line.rstrip()}
+                yield _keyed(line)
 
     def send(self, count):
         self.kafka.write(self.topics["payments"], islice(self.payments, count), self.producer)
@@ -161,6 +166,15 @@ class Soak:
         while some := list(islice(keys, 10_000)):
             yield from self.redis.mget(some)
 
+    def faults(self):
+        faults = []
+        if (self.outcomes["posted"], self.outcomes["duplicate"]) != (self.events, self.sent - self.events):
+            faults.append(f"{self.sent:,} payments with {self.events:,} ids were answered {self.outcomes}.")
+        for name, (rows, wrong) in self.audit().items():
+            print(line := f"{name}: {rows:,} rows, {wrong:,} wrong.")
+            faults += [line] if wrong else []
+        return faults
+
     def audit(self):
         """For each view in each sink: its rows, and how many are missing, repeated or unlike the oracle's."""
         database = oracle.compute(self.folder)
@@ -186,12 +200,7 @@ def soak(folder, brokers, url, *, events, kills, seed):
     run = Soak(folder, brokers, url, events, seed)
     landed = run.run(kills)
     faults = [f"Only {landed} of {kills} kills fell while work was under way."] if landed < kills else []
-    if (run.outcomes["posted"], run.outcomes["duplicate"]) != (events, run.sent - events):
-        faults.append(f"{run.sent:,} payments with {events:,} ids were answered {run.outcomes}.")
-    for name, (rows, wrong) in run.audit().items():
-        print(line := f"{name}: {rows:,} rows, {wrong:,} wrong.")
-        faults += [line] if wrong else []
-    return faults
+    return faults + run.faults()
 
 
 def main():

@@ -22,7 +22,6 @@ from postline.adapters.kafka.wire import (
 
 VALUE_BYTES_MAX = 960 << 10  # With its key, a record fits the limit that brokers have by default.
 _SETTINGS = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
-_WAIT_MS = 500
 
 
 class Record(NamedTuple):
@@ -59,16 +58,11 @@ class LastingPartition:
         self._cluster = Cluster(access)
         self._producer: Producer | None = None
 
-    async def end(self) -> int:
-        """The offset before which every transaction has ended."""
-        await self._connect()
-        return (await patiently(lambda: self._cluster.offsets(Edge.STABLE_END)))[self._partition]
-
-    async def read(self, offset: int) -> tuple[list[Record], int, int]:
-        """Some committed records, after a short wait if there are none. Also the offset to read next, and the end."""
+    async def read(self, offset: int, wait_ms: int) -> tuple[list[Record], int, int]:
+        """Some committed records, after a wait if there are none. Also the offset to read next, and the end."""
         await self._connect()
         try:
-            (reply,) = await self._cluster.fetch({self._partition: offset}, wait_ms=_WAIT_MS)
+            (reply,) = await self._cluster.fetch({self._partition: offset}, wait_ms=wait_ms)
         except Refused as refusal:
             if refusal.code != OUT_OF_RANGE:
                 raise

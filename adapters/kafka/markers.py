@@ -22,7 +22,7 @@ _BATCH_BYTES_MAX = 1 << 16
 
 
 class Marker(msgspec.Struct, omit_defaults=True):
-    """Its key is the output's topic."""
+    """Its key is the output's topic. A shard's is `TOPIC#SHARD`, and the topic's own then only names the cluster."""
 
     log: str
     epoch: int
@@ -30,6 +30,7 @@ class Marker(msgspec.Struct, omit_defaults=True):
     commit: int | None  # None if the topic is claimed, and nothing published yet.
     offsets: int = 0  # The ends of the topic's partitions add up to this or more, unless it has lost records.
     partitions: int | None = None  # A window keeps to these, since a key that moved would leave a stale row behind.
+    topic_id: str | None = None  # A shard's, since the others' records can hide that its own are gone.
 
 
 def frame_markers(markers: Mapping[str, Marker]) -> list[Framed]:

@@ -9,6 +9,7 @@ committed ones up to `end`. Offsets that no reader sees, such as aborted ones, c
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ from postline.adapters.kafka.wire import (
     Refused,
     patiently,
 )
+from postline.adapters.shares import Share
 
 _UNREAD = -1  # As the position of a partition whose topic was made anew.
 _WAIT_MS = 500
@@ -79,8 +81,10 @@ class Feed:
 
 
 class Reader:
-    def __init__(self, access: Access, inputs: Sequence[Input], progress: Mapping[str, int]) -> None:
-        self._cluster, self._progress = Cluster(access), dict(progress)
+    def __init__(
+        self, access: Access, inputs: Sequence[Input], progress: Mapping[str, int], share: Share | None = None
+    ) -> None:
+        self._cluster, self._progress, self._share = Cluster(access), dict(progress), share
         self._inputs = {given.topic: given for given in inputs}
         self._tasks: dict[int | None, asyncio.Task[None]] = {}  # A fetcher for each leader, and the surveyor.
         self._changed = asyncio.Event()
@@ -101,6 +105,8 @@ class Reader:
             name = self._inputs[missing[0]].element.name
             raise Unavailable(f"The topic {missing[0]} does not exist. Create it, or correct inputs.{name}.topic.")
         self._check_ids()
+        if self._share:
+            self._keep_to(self._share)
         starts, stable_ends, ends = [await self._cluster.offsets(e) for e in (Edge.START, Edge.STABLE_END, Edge.END)]
         for partition, start in starts.items():
             if partition not in known:
@@ -118,6 +124,18 @@ class Reader:
         self._check_gaps([(known[at], starts[at]) for at in sorted(known) if known[at].fetched < starts[at]])
         topics = list(self._inputs)
         self.feeds = sorted(known.values(), key=lambda feed: (topics.index(feed.partition.topic), feed.partition))
+
+    def _keep_to(self, share: Share) -> None:
+        """A key's partition leaves its shard as remainder only if the shards divide the partitions evenly."""
+        leaders = self._cluster.leaders
+        for topic, count in Counter(partition.topic for partition in leaders).items():
+            if self._inputs[topic].element.name in share.keyed and count % share.count:
+                raise Halted(
+                    f"{topic} has {count} partitions, which {share.count} shards cannot share. Give it a multiple of "
+                    f"{share.count} before anything is written to it."
+                )
+        own = (at for at in leaders if share.takes(self._inputs[at.topic].element.name, at.number))
+        self._cluster.leaders = {partition: leaders[partition] for partition in own}
 
     def _check_ids(self) -> None:
         for topic, identity in self._cluster.ids.items():

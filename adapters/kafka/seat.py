@@ -1,4 +1,4 @@
-"""A seat in a Kafka group. The broker decides who is in it and who leads, and what they tell each other is only bytes."""
+"""A seat in a Kafka group. The broker decides who is in it and who leads. What they tell each other is only bytes."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress

@@ -18,6 +18,7 @@ from postline.adapters.kafka.records import Packer, former_tombstones, stray_tom
 from postline.adapters.kafka.settings import MARKER_TOPIC, Output
 from postline.adapters.kafka.wire import SURVEY_SECONDS, Cluster, Edge, patiently
 from postline.adapters.rejects import REJECTS
+from postline.adapters.shares import Share
 
 _JOB_ROWS = 1 << 16  # A thread's.
 _INLINE_ROWS_MAX, _INLINE_BYTES_MAX = 2048, 1 << 20  # So few are encoded sooner than a thread would hand them back.
@@ -32,6 +33,7 @@ class KafkaSink:
         self._packers: dict[str, Packer] = {}
         self._connected: Producer | None = None
         self._surveyed_at = 0.0
+        self._share: Share | None = None
 
     @property
     def outputs(self) -> Sequence[str]:
@@ -52,16 +54,21 @@ class KafkaSink:
         cluster = self._cluster = Cluster(self._access)
         created = await create_topics(cluster, self._outputs)
         who, _ = await asyncio.gather(
-            patiently(lambda: cluster.fence(f"postline-{writer.log_id}-{self._name}")), asyncio.to_thread(self._prepare)
+            patiently(lambda: cluster.fence(f"postline-{writer.log_id}-{self._name}")), asyncio.to_thread(self.prepare)
         )
-        claims, ends = await claim_topics(cluster, self._outputs, writer, created)
+        claims, ends = await claim_topics(cluster, self._outputs, writer, created, self._share)
         self._claims = {claim.output.element.name: claim for claim in claims}
         self._connected, self._surveyed_at = Producer(cluster, who, ends), time.monotonic()
+        if signs := {key: sign for claim in claims for key, sign in claim.sign.items()}:
+            self._producer.add(MARKER_TOPIC, frame_markers(signs))
         await self.publish({}, [])  # From here on, a topic with records and no marker means that the marker was lost.
         commits = {name: claim.marker.commit for name, claim in self._claims.items()}
         return {name: Place(commit) for name, commit in commits.items() if commit is not None}
 
-    def _prepare(self) -> None:
+    def narrow(self, share: Share) -> None:
+        self._share = share
+
+    def prepare(self) -> None:
         self._packers = self._packers or {output.topic: Packer(output) for output in self._outputs}
 
     async def send(self, stream: str, records: pa.Table) -> None:
@@ -80,7 +87,7 @@ class KafkaSink:
             await self._add(claim, change.rows)
         for name, commit in places.items():
             self._claims[name].marker.commit = commit
-        self._producer.add(MARKER_TOPIC, frame_markers({c.output.topic: c.marker for c in self._claims.values()}))
+        self._producer.add(MARKER_TOPIC, frame_markers({c.key: c.marker for c in self._claims.values()}))
         await self._producer.commit()
         await self._survey()
 

@@ -19,6 +19,7 @@ from postline.adapters.kafka.merging import MERGE, SLICE_RECORDS_MAX, Slice, Wai
 from postline.adapters.kafka.reader import Feed, Reader
 from postline.adapters.kafka.settings import Input
 from postline.adapters.kafka.unframing import UNFRAME
+from postline.adapters.shares import Share
 
 _INLINE_BYTES_MAX = 32 << 10  # So little is decoded sooner than a thread would take it up and hand it back.
 
@@ -30,6 +31,7 @@ class KafkaSource:
         self._openers: dict[str, Opener] = {}
         self._may_block = any(given.table.registry for given in inputs)
         self._reported: dict[str, int] = {}
+        self._share: Share | None = None
         self._reader = Reader(access, inputs, {})
         self._group = Group(group, access, lambda: [feed.partition for feed in self._reader.feeds]) if group else None
 
@@ -39,17 +41,21 @@ class KafkaSource:
 
     async def connect(self, progress: Mapping[str, int]) -> None:
         await self.close()
-        self._reader, self._reported = Reader(self._access, list(self._inputs.values()), progress), dict(progress)
+        self._reader = Reader(self._access, list(self._inputs.values()), progress, self._share)
+        self._reported = dict(progress)
         await self._reader.survey()
         if not self._openers:
-            self._openers = await asyncio.to_thread(self._prepare)
+            await asyncio.to_thread(self.prepare)
         if self._group:
             self._group.start(progress)
 
-    def _prepare(self) -> dict[str, Opener]:
+    def narrow(self, share: Share) -> None:
+        self._share = share
+
+    def prepare(self) -> None:
         UNFRAME.compile()
         MERGE.compile()
-        return {name: Opener(given) for name, given in self._inputs.items()}
+        self._openers = {name: Opener(given) for name, given in self._inputs.items()}
 
     async def read_waiting(self, *, streams: bool) -> AsyncGenerator[Arrival, None]:
         async with self._reader.fetching(streams=streams):

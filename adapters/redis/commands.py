@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from postline.adapters.contract import WindowChange
 from postline.adapters.formats import encode
+from postline.adapters.shares import Share
 from postline.views.functions.spelling import SPELLING_BYTES_MAX, spell
 from postline.views.plan.program import Element
 from postline.views.runtime.arrays import Array, pack_arrays
@@ -87,7 +88,7 @@ class WindowKeys:
     """Where a window's rows lie in Redis, and the commands that change them."""
 
     def __init__(self, prefix: str, window: Element, *, notifies: bool) -> None:
-        self._notifies = notifies
+        self._window, self._notifies = window, notifies
         self._columns, self._key = window.visible_columns, window.key_columns
         name = window.name.replace("%", "%25").replace(":", "%3A")
         self._name = f"{prefix}:{name}".encode()
@@ -97,6 +98,10 @@ class WindowKeys:
     def pattern(self) -> bytes:
         """For SCAN: it matches the keys of this window alone."""
         return re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", self._stem) + (b"*" if self._key else b"")
+
+    def own(self, keys: Sequence[bytes], share: Share) -> list[bytes]:
+        """Those of the keys that match its pattern which are a shard's."""
+        return [self._stem + key for key in share.own(self._window, [key.removeprefix(self._stem) for key in keys])]
 
     def prepare(self) -> None:
         encode.prepare(self._columns, self._key)

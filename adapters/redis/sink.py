@@ -13,12 +13,13 @@ from dataclasses import replace
 import pyarrow as pa
 
 from postline.adapters.adjustments import is_marked
-from postline.adapters.contract import Halted, Place, Unavailable, WindowChange, Writer
+from postline.adapters.contract import Halted, Place, SettingsError, Unavailable, WindowChange, Writer
 from postline.adapters.redis.commands import Command, WindowKeys, command
 from postline.adapters.redis.connection import EXEC, MULTI, Connection, survey
 from postline.adapters.redis.entries_in import read_id
 from postline.adapters.redis.entries_out import OutputStream
 from postline.adapters.redis.meta import META_NAME, read_meta, spell_meta
+from postline.adapters.shares import Share
 
 MULTI_BYTES_MAX = 128 << 20  # Redis holds a whole MULTI in memory, and serves nobody else while it runs it.
 _ROWS_ON_THE_LOOP_MAX = 2048  # So few are encoded sooner than they are handed to a thread and back.
@@ -35,9 +36,8 @@ class RedisSink:
         streams: Mapping[str, OutputStream],
     ) -> None:
         self._connection, self._windows, self._streams = connection, windows, streams
-        self._key = f"{prefix}:{META_NAME}".encode()
-        self._where = f"The key {self._key.decode()} in {connection.name}"
-        self._watch, self._get = command(b"WATCH", self._key), command(b"GET", self._key)
+        self._keep_place_in(f"{prefix}:{META_NAME}")
+        self._share: Share | None = None
         self._writer: Writer
         self._places: dict[str, Place] = {}
         self._entries: dict[str, int] = {}
@@ -51,11 +51,27 @@ class RedisSink:
     def outputs(self) -> Sequence[str]:
         return [*self._windows, *self._streams]
 
+    def narrow(self, share: Share) -> None:
+        if share.number is None:
+            return
+        for name in self._streams:
+            reason = f"Each shard has some of {name}, and only one can number the entries of a Redis stream."
+            raise SettingsError(f"{reason} Publish it to Kafka.", "outputs", name)
+        self._share = share
+        self._keep_place_in(f"{self._key.decode()}:{share.shard}")
+
+    def prepare(self) -> None:
+        for prepare in [each.prepare for outputs in (self._windows, self._streams) for each in outputs.values()]:
+            prepare()
+
+    def _keep_place_in(self, key: str) -> None:
+        self._key, self._where = key.encode(), f"The key {key} in {self._connection.name}"
+        self._watch, self._get = command(b"WATCH", self._key), command(b"GET", self._key)
+
     async def connect(self, writer: Writer) -> Mapping[str, Place]:
         self._writer = writer
         await self._connection.open()
-        for prepare in [each.prepare for outputs in (self._windows, self._streams) for each in outputs.values()]:
-            await asyncio.to_thread(prepare)
+        await asyncio.to_thread(self.prepare)
         places = await self._stored_places()
         self._unpublished, self._entries_sent = [], dict(self._entries)
         for name, stream in self._streams.items():
@@ -98,7 +114,7 @@ class RedisSink:
         while cursor != b"0":
             scan = command(b"SCAN", cursor or b"0", b"MATCH", window.pattern, b"COUNT", b"4096")
             ((cursor, keys),) = await self._connection.run(scan)
-            if keys:
+            if keys := window.own(keys, self._share) if self._share else keys:
                 await self._write(list(window.deletions(pa.chunked_array([keys]))), self._places)
 
     async def send(self, stream: str, records: pa.Table) -> None:

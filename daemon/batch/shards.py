@@ -99,7 +99,7 @@ class Shards:
         for shard, tables in self._workers.closing():
             for name, rows in tables.items():
                 if name in self._split.partials:
-                    self._merge(shard, name, rows)
+                    self._merge(shard, self._split.partials[name], rows)
                 elif name == NULLED:
                     self.values_nulled += rows["count"][0].as_py() - nulled
                 else:

@@ -73,7 +73,6 @@ def _serve(arguments: argparse.Namespace, is_json: bool) -> None:
     from postline.daemon.configuration import load
     from postline.daemon.http.access import Gate
     from postline.daemon.http.server import Listener
-    from postline.daemon.process import serve
 
     address = arguments.listen or DEFAULT_ADDRESS
     listener = Listener(address, Gate(address, os.environ), _tls(arguments.tls_certificate, arguments.tls_key))
@@ -86,6 +85,10 @@ def _serve(arguments: argparse.Namespace, is_json: bool) -> None:
         option = "" if url == DEFAULT_URL else f" --url {url}"
         print(f"Postline is ready at {url}\nData folder: {data}\nNext: postline status{option}", flush=True)
 
+    if configuration.cluster:
+        from postline.daemon.cluster.member import serve
+    else:
+        from postline.daemon.process import serve
     run_until_signal(lambda stop: serve(configuration, data, listener, stop, announce, arguments.memory_limit))
 
 

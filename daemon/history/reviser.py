@@ -26,7 +26,7 @@ from postline.daemon.history.reports import Activity, Report
 from postline.daemon.history.revision import Revision
 from postline.daemon.history.rework import Rework
 from postline.daemon.storage.folder import DataFolder
-from postline.daemon.surroundings import run_on
+from postline.daemon.surroundings import run_on, unless
 from postline.daemon.workshop import HISTORY, readable_windows
 from postline.views.sql.versions import texts_of
 
@@ -162,7 +162,7 @@ class Reviser:
                 await self._catch_up(rework)
             async with self.swapping:
                 swap = self._swap(rework, compared, configuration, is_dry=is_dry)
-                commit = await _to_its_end(_until(loop.ended, swap))
+                commit = await _to_its_end(unless(loop.ended, swap))
         finally:
             self.activity = None
             await self._in_background(rework.close)
@@ -235,16 +235,6 @@ class Reviser:
 
     async def _in_background(self, work: Callable[[], T]) -> T:
         return await _to_its_end(run_on(self._loop.executors.background, work))
-
-
-async def _until(event: asyncio.Event, work: Awaitable[T]) -> T:
-    """The work is cancelled if the event comes first."""
-    running, waiting = asyncio.ensure_future(work), asyncio.create_task(event.wait())
-    waiting.add_done_callback(lambda _: running.cancel())
-    try:
-        return await running
-    finally:
-        waiting.cancel()
 
 
 async def _to_its_end(work: Awaitable[T]) -> T:

@@ -31,12 +31,16 @@ def decoded(data: bytes) -> tuple[Revision, ...]:
     return msgspec.msgpack.decode(data, type=tuple[Revision, ...])
 
 
-def packed(records: pa.RecordBatch) -> bytes:
+def packed(records: pa.RecordBatch | pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, records.schema) as writer:
-        writer.write_batch(records)
+        writer.write(records)
     return bytes(sink.getvalue())
 
 
 def unpacked(data: bytes) -> pa.RecordBatch:
     return pa.ipc.open_stream(data).read_next_batch()
+
+
+def unpacked_table(data: bytes) -> pa.Table:
+    return pa.ipc.open_stream(data).read_all()

@@ -85,12 +85,15 @@ class Timeline:
         return self._in_order(self.versions[-1].compile())
 
     def _in_order(self, program: Program) -> Program:
-        """The log knows an input by its place among the inputs, so a new one goes last."""
-        names = [unit.name for version in self.versions for unit in version.words if unit.role is Role.INPUT]
-        inputs = iter(sorted(program.inputs, key=lambda element: names.index(element.name.lower())))
-        return replace(
-            program, elements=tuple(next(inputs) if e.access is Access.INPUT else e for e in program.elements)
-        )
+        """The log knows an input by its place among the inputs, so a new one goes last.
+
+        Nobody declares a format phase's partials, so those that it no longer reads are kept here.
+        """
+        units = {unit: each for v in self.versions for unit, each in v.words.items() if unit.role is Role.INPUT}
+        retired = [each for each in units.values() if isinstance(each, Element) and not program.find(each.name)]
+        places, elements = {unit.name: place for place, unit in enumerate(units)}, (*retired, *program.elements)
+        inputs = iter(sorted((*retired, *program.inputs), key=lambda each: places.get(each.name.lower(), len(places))))
+        return replace(program, elements=tuple(next(inputs) if e.access is Access.INPUT else e for e in elements))
 
     @cached_property
     def eras(self) -> list[Era]:

@@ -20,6 +20,7 @@ from postline.daemon.http.address import BODY_BYTES_MAX
 from postline.daemon.http.filters import Filter, apply_filter, only_key, parse_filter
 from postline.daemon.http.lines import Pieces, json_lines, made_on
 from postline.daemon.http.listings import KINDS, Kind, Listing, columns_of, filterable
+from postline.daemon.http.names import input_named, published_named, window_named
 from postline.daemon.http.pages import PagesPath
 from postline.daemon.http.posts import read_post
 from postline.daemon.http.query import AS_OF, QueryPath
@@ -33,8 +34,7 @@ from postline.daemon.status import status_of
 from postline.daemon.surroundings import run_on
 from postline.daemon.traffic import traffic_of
 from postline.views.events import ANSWERS
-from postline.views.faults import did_you_mean
-from postline.views.locals import CannotShow, can_show, why_hidden
+from postline.views.locals import CannotShow
 from postline.views.plan.program import Access, Element, Program
 from postline.views.plan.types import Column
 
@@ -104,7 +104,7 @@ class Api:
         return await self._pages.handle(service, request, self._window(request.match_info["name"], service.program))
 
     async def _post(self, request: web.Request) -> web.Response:
-        element, loop = self._input(request.match_info["name"]), self._recovered().loop
+        element, loop = input_named(self._program, request.match_info["name"]), self._recovered().loop
         if problem := self._recovered().memory.problem:
             raise Refusal(503, f"{problem} Nothing in this request was posted.", {"Retry-After": "5"})
         lines = await read_body(request, BODY_BYTES_MAX, "`postline post` splits longer files.")
@@ -146,7 +146,7 @@ class Api:
         )
 
     async def _changes(self, request: web.Request) -> web.StreamResponse:
-        element = self._published(request.match_info["name"])
+        element = published_named(self._program, request.match_info["name"])
         pairs = [(name, value) for name, value in request.query.items() if name != changes.AFTER]
         wanted = await self._filter(element.visible_columns, pairs)
         return await changes.subscribe(self._recovered(), request, element, wanted)
@@ -164,7 +164,7 @@ class Api:
         return await json_lines(request, commit, element.visible_columns, made_on(self._background, pieces()))
 
     async def _unposted(self, kind: Kind, request: web.Request) -> web.StreamResponse:
-        start, limit = _count(request, "offset", 0), _count(request, "limit", sys.maxsize)
+        start, limit = count_in(request, "offset", 0), count_in(request, "limit", sys.maxsize)
         pairs = [(name, value) for name, value in request.query.items() if name not in ("offset", "limit")]
         wanted, columns = await self._filter(filterable(kind), pairs), columns_of(kind)
         listing = await Listing.begin(self._recovered().loop, kind)
@@ -188,46 +188,16 @@ class Api:
     async def _filter(self, columns: Sequence[Column], pairs: Collection[tuple[str, str]]) -> Filter:
         return await run_on(self._background, partial(parse_filter, columns, pairs)) if pairs else {}
 
+    def _window(self, name: str, program: Program) -> Element:
+        return window_named(program, name, shows_local=self._show_local)
+
     def _recovered(self) -> Service:
         if self.service is None:
             raise Refusal(503, _RECOVERING)
         return self.service
 
-    def _input(self, name: str) -> Element:
-        names = [element.name for element in self._program.inputs]
-        if (element := self._program.find(name)) is None:
-            raise Refusal(404, f"There is no input {name}.{_hint(name, names, 'inputs')}")
-        if element.access is not Access.INPUT:
-            raise Refusal(400, f"{element.name} is not an INPUT, so nothing can be posted to it.")
-        return element
 
-    def _window(self, name: str, program: Program) -> Element:
-        names = [each.name for each in program.elements if each.is_window and each.access is not Access.LOCAL]
-        if (element := program.find(name)) is None:
-            raise Refusal(404, f"There is no window or view {name}.{_hint(name, names, 'windows')}")
-        if element.access is Access.LOCAL:
-            if not (self._show_local and can_show(element)):
-                raise Refusal(400, why_hidden(element))
-        elif not element.is_window:
-            raise Refusal(400, f"{element.name} is a stream, so it keeps no rows. Subscribe to it, or give it a sink.")
-        return element
-
-    def _published(self, name: str) -> Element:
-        if (element := self._program.find(name)) is None:
-            names = [each.name for each in self._program.elements if each.access is not Access.LOCAL]
-            raise Refusal(404, f"There is no window or stream {name}.{_hint(name, names, 'names')}")
-        if element.access is Access.LOCAL:
-            raise Refusal(400, f"{element.name} is LOCAL, so its changes are not published.")
-        if element.access is Access.INPUT and not element.is_window:
-            raise Refusal(400, f"{element.name} is an input stream. Subscribe to a view of it.")
-        return element
-
-
-def _hint(name: str, names: Sequence[str], kind: str) -> str:
-    return did_you_mean(name, names) or (f" The {kind} are {', '.join(names)}." if names else "")
-
-
-def _count(request: web.Request, name: str, default: int) -> int:
+def count_in(request: web.Request, name: str, default: int) -> int:
     text = request.query.get(name, str(default))
     if not re.fullmatch("[0-9]{1,19}", text):
         raise Refusal(400, f"{name} must be a count of rows.")

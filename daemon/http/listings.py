@@ -4,7 +4,7 @@ They are those of one commit. But a parked event's reason is the engine's to giv
 that posts before its page is reached is left out.
 """
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -15,7 +15,7 @@ from postline.daemon.books import Books
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.http.filters import Filter, apply_filter
 from postline.daemon.piles import Chunk
-from postline.daemon.register import PARKED_COLUMNS, REJECT_COLUMNS, Filed, with_reasons
+from postline.daemon.register import PARKED_COLUMNS, REJECT_COLUMNS, Filed, of_others, with_reasons
 from postline.daemon.surroundings import run_on
 from postline.views.plan.types import Column
 
@@ -52,7 +52,7 @@ class Listing:
         if is_parked and chunks:
             await run_on(background, self.loop.engine.compile_parked)
         for chunk in chunks:
-            rows = await run_on(background, partial(_passing, chunk, early))
+            rows = await run_on(background, partial(_passing, chunk, early, self.loop.books.unlisted))
             for start in range(0, rows.num_rows, PAGE_ROWS):
                 page = rows.slice(start, PAGE_ROWS)
                 if is_parked:
@@ -61,8 +61,8 @@ class Listing:
                     yield page
 
 
-def _passing(chunk: Chunk, wanted: Filter) -> pa.Table:
-    return apply_filter(chunk.rows(), wanted)
+def _passing(chunk: Chunk, wanted: Filter, unlisted: Collection[str]) -> pa.Table:
+    return of_others(apply_filter(chunk.rows(), wanted), unlisted)
 
 
 def _explained(evidence: pa.Table, wanted: Filter, books: Books) -> pa.Table:

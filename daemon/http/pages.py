@@ -1,5 +1,6 @@
 """`POST /v1/pages/{name}`: a page of a window, filtered and sorted."""
 
+from concurrent.futures import Executor
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from postline.daemon.service import Service
 from postline.views.plan.program import Access, Element
 
 if TYPE_CHECKING:
-    from postline.daemon.query.pager import Pager
+    from postline.daemon.query.pager import Pager, Read
 
 _BODY_BYTES_MAX = 1 << 20
 _ROOM_PER_BYTE = 2  # For a window's copy, and the rows and orders that are picked from it.
@@ -25,6 +26,14 @@ class PagesPath:
         self._pager: Pager | None = None
 
     async def handle(self, service: Service, request: web.Request, window: Element) -> web.Response:
+        if self._pager and service.memory.problem:
+            self._pager.forget()
+        background, read = service.loop.executors.background, partial(_read, service, window)
+        return await self.serve(request, window, background, service.loop.durable, read)
+
+    async def serve(
+        self, request: web.Request, window: Element, background: Executor, latest_commit: int, read: "Read"
+    ) -> web.Response:
         from postline.daemon.query.pager import Pager
         from postline.daemon.query.paging import Asked
 
@@ -35,11 +44,8 @@ class PagesPath:
             asked = msgspec.json.decode(body or b"{}", type=Asked)
         except (ValueError, RecursionError) as error:
             raise Refusal(400, f"The body does not describe a page: {error}.") from None
-        pager = self._pager = self._pager or Pager(service.loop.executors.background)
-        if service.memory.problem:
-            pager.forget()
-        paging = pager.page(window, asked, service.loop.durable, partial(_read, service, window))
-        return json_response(await answered(request, paging))
+        self._pager = self._pager or Pager(background)
+        return json_response(await answered(request, self._pager.page(window, asked, latest_commit, read)))
 
 
 async def _read(service: Service, window: Element) -> tuple[int, pa.Table]:

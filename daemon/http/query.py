@@ -14,7 +14,7 @@ from postline.daemon.http.patience import while_connected
 from postline.daemon.http.replies import Refusal, read_body
 from postline.daemon.query.limits import SQL_BYTES_MAX, Limits, QueryError
 from postline.daemon.query.moments import Moment, Moments
-from postline.daemon.query.standpoint import present
+from postline.daemon.query.standpoint import Standpoint, present
 from postline.daemon.service import Service
 from postline.views.plan.program import Element
 
@@ -32,8 +32,10 @@ class _Body(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class QueryPath:
-    def __init__(self, service: Callable[[], Service]) -> None:
+    def __init__(self, service: Callable[[], Service], latest: Callable[[], Standpoint] | None = None) -> None:
+        """The service is asked for the past, and also for the present unless that is `latest`."""
         self._service, self._limits = service, Limits.of(os.environ)
+        self._latest = latest or (lambda: present(service()))
 
     @cached_property
     def _queries(self) -> "Queries":
@@ -51,7 +53,7 @@ class QueryPath:
 
     async def _answer(self, body: _Body) -> "Result":
         if body.as_of is None:
-            return await self._queries.answer(body.sql, present(self._service()))
+            return await self._queries.answer(body.sql, self._latest())
         moment = await self._moments.find(str(body.as_of))
         return await self._queries.answer(body.sql, await self._moments.standpoint(moment, body.sql))
 

@@ -18,7 +18,7 @@ Values = dict[str, pa.Array]  # One for each of some columns.
 
 async def key_of(loop: CommitLoop, window: Element, pairs: Sequence[tuple[str, str]]) -> Values:
     """Where readers do not see all of the key, any columns will do that pick out one of the present rows."""
-    values = await run_on(loop.executors.background, partial(_given, window, pairs))
+    values = await run_on(loop.executors.background, partial(given_key, window, pairs))
     if _shows_key(window):
         return {column.name: values[column.name] for column in window.key_columns}
     _, rows, _ = await read_window(loop, window.name, None, nothing)
@@ -29,7 +29,7 @@ def _shows_key(window: Element) -> bool:
     return not any(column.hidden for column in window.key_columns)
 
 
-def _given(window: Element, pairs: Sequence[tuple[str, str]]) -> Values:
+def given_key(window: Element, pairs: Sequence[tuple[str, str]]) -> Values:
     key = [column for column in window.key_columns if not column.hidden]
     columns = {each.name.lower(): each for each in (key if _shows_key(window) else window.visible_columns)}
     wanted = f"one value for each of {', '.join(each.name for each in key)}" if key else "no key"

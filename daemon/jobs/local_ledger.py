@@ -11,7 +11,7 @@ A step's marks are committed with its records, as a source's progress is:
 import asyncio
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -41,9 +41,10 @@ if TYPE_CHECKING:
     from postline.daemon.query.queries import Queries
     from postline.daemon.service import Service
 
+Earlier = tuple[int, Mapping[str, int]]  # Their records, and their counts by outcome.
 SOURCE = "postline:jobs"
-_OUTCOMES = [outcome.name.lower() for outcome in Outcome]
-_REASONS_MAX = 10
+OUTCOMES = [outcome.name.lower() for outcome in Outcome]
+REASONS_MAX = 10
 _FIRST_LOOK_SECONDS = 0.25  # A source that has only just connected does not know yet what waits.
 
 
@@ -63,13 +64,16 @@ class LocalLedger:
     def program(self) -> Program:
         return self._service.program
 
-    async def post(self, token: Token, content: int, input: Element, parts: Iterator[Part]) -> Tally:
+    async def post(
+        self, token: Token, content: int, input: Element, parts: Iterator[Part], earlier: Earlier = (0, {})
+    ) -> Tally:
+        """`earlier` is what the parts before these came to, if they were given in another call."""
         marks, background = await self._marks(token), self._loop.executors.background
-        done, rows = marks.get("rows", 0), 0
+        done, (rows, counts) = marks.get("rows", 0), earlier
         changed = f"{done:,} records were posted earlier in this run, and what is to be posted has changed since."
         if marks.get("content", content) != content:
             raise StepFailure(f"{changed} Put it back as it was, or post the rest by hand and settle this step.")
-        tally = Tally({outcome: marks.get(outcome, 0) for outcome in _OUTCOMES}, [])
+        tally = Tally({outcome: (marks if rows < done else counts).get(outcome, 0) for outcome in OUTCOMES}, [])
         while part := await run_on(background, partial(next, parts, None)):
             before, rows = rows, rows + part.decoded.records.num_rows
             if before < done == rows:
@@ -156,10 +160,8 @@ def _add(tally: Tally, part: Part, entry: Entry) -> None:
     found = Counter({each["values"]: each["counts"] for each in own["outcome"].value_counts().to_pylist()})
     found[Outcome.POSTED] += part.decoded.records.num_rows - own.num_rows
     for outcome, count in found.items():
-        tally.counts[_OUTCOMES[outcome]] += count
-    shown = own.filter(pc.greater_equal(own["outcome"], int(Outcome.PARKED))).slice(
-        0, _REASONS_MAX - len(tally.reasons)
-    )
+        tally.counts[OUTCOMES[outcome]] += count
+    shown = own.filter(pc.greater_equal(own["outcome"], int(Outcome.PARKED))).slice(0, REASONS_MAX - len(tally.reasons))
     if shown.num_rows:
         columns = part.positions(shown["row"].combine_chunks()), code_names(shown["code"]), shown["reason"]
         for position, code, reason in zip(*(column.to_pylist() for column in columns), strict=True):

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from postline.daemon.query import spelling
 from postline.daemon.query.limits import QueryError
-from postline.daemon.query.messages import Question, Table
-from postline.daemon.query.needs import Need, need_of
+from postline.daemon.query.messages import Need, Question, Table
+from postline.daemon.query.needs import need_of
 from postline.daemon.query.statement import TOO_DEEP, Statement, ask
 from postline.views.plan.types import Kind, Type
 

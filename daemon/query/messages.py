@@ -7,6 +7,7 @@ A worker may say Failed at any of its turns. Each Window is followed by its rows
 """
 
 import struct
+from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
 
@@ -17,6 +18,7 @@ LENGTH = struct.Struct("<Q")
 
 Span = tuple[int, int]  # The least and the greatest: days for a DATE, and microseconds for a TIMESTAMP.
 Extent = dict[str, Span]  # Of the values in each of some columns. One that has no value is left out.
+ALL = (-(2**63), 2**63)
 
 
 class Table(msgspec.Struct, frozen=True):
@@ -28,6 +30,24 @@ class Table(msgspec.Struct, frozen=True):
     is_input: bool
 
 
+class Need(msgspec.Struct, frozen=True):
+    """The columns that are read. A record is not needed if it has NULL, or a value outside its span, in `spans`."""
+
+    columns: Collection[str]
+    spans: Mapping[str, Span]
+
+    def span(self, column: str) -> Span:
+        return self.spans.get(column, ALL)
+
+    def meets(self, extent: Extent, columns: Iterable[str]) -> bool:
+        """Whether a segment may hold such a record, given the extent of these columns in it."""
+        return bool(extent) and all(
+            name in extent and extent[name][0] <= self.spans[name][1] and self.spans[name][0] <= extent[name][1]
+            for name in columns
+            if name in self.spans
+        )
+
+
 class Question(msgspec.Struct, tag=True):
     sql: str
     tables: list[Table]
@@ -36,7 +56,7 @@ class Question(msgspec.Struct, tag=True):
 
 
 class Wanted(msgspec.Struct, tag=True):
-    names: list[str]
+    needs: dict[str, Need]  # By table.
 
 
 class Window(msgspec.Struct, tag=True):

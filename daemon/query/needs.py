@@ -4,13 +4,11 @@ The query is planned over empty tables, without statistics, so that only its own
 applies every filter to what it is given. So whatever is not understood here costs time, and never changes a result.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from postline.daemon.query.messages import Extent, Span, Table
+from postline.daemon.query.messages import ALL, Need, Span, Table
 
-_ALL = (-(2**63), 2**63)
 _ORDINALS = ("BIGINT", "DATE", "TIMESTAMP WITH TIME ZONE")  # A plan spells these as the integers that Arrow holds.
 _BOUNDS = {  # How far from the constant the least and the greatest value lie.
     "COMPARE_EQUAL": (0, 0),
@@ -20,25 +18,6 @@ _BOUNDS = {  # How far from the constant the least and the greatest value lie.
     "COMPARE_LESSTHANOREQUALTO": (None, 0),
 }
 Node = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Need:
-    """The columns that are read. A record is not needed if it has NULL, or a value outside its span, in `spans`."""
-
-    columns: Collection[str]
-    spans: Mapping[str, Span]
-
-    def span(self, column: str) -> Span:
-        return self.spans.get(column, _ALL)
-
-    def meets(self, extent: Extent, columns: Iterable[str]) -> bool:
-        """Whether a segment may hold such a record, given the extent of these columns in it."""
-        return bool(extent) and all(
-            name in extent and extent[name][0] <= self.spans[name][1] and self.spans[name][0] <= extent[name][1]
-            for name in columns
-            if name in self.spans
-        )
 
 
 def nodes(tree: object) -> Iterator[Node]:
@@ -73,7 +52,7 @@ def _of_scan(scan: Node) -> Need:
         column = read[test["key"]]
         if column["index_type"] == "FULL_READ" and column["index"] in names:
             kind = scan["returned_types"][column["index"]]["id"]
-            if kind in _ORDINALS and (span := _span(test["value"], kind)) != _ALL:
+            if kind in _ORDINALS and (span := _span(test["value"], kind)) != ALL:
                 spans[names[column["index"]]] = span
     return Need({names[column["index"]] for column in read if column["index"] in names}, spans)
 
@@ -91,14 +70,14 @@ def _span(test: Node, kind: str) -> Span:
         case "LEGACY_CONJUNCTION_AND":
             lows, highs = zip(*(_span(each, kind) for each in test["child_filters"]), strict=True)
             return max(lows), min(highs)
-    return _ALL
+    return ALL
 
 
 def _beside(constant: Node, kind: str, low: int | None, high: int | None) -> Span:
     if constant["is_null"] or constant["type"]["id"] != kind:
-        return _ALL
+        return ALL
     value = constant["value"]
-    return _ALL[0] if low is None else value + low, _ALL[1] if high is None else value + high
+    return ALL[0] if low is None else value + low, ALL[1] if high is None else value + high
 
 
 def _hull(spans: Collection[Span]) -> Span:

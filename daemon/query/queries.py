@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from postline.daemon.commits import size_of
 from postline.daemon.query.limits import RUNNING_MAX, SQL_BYTES_MAX, WAITING_MAX, Limits, QueryError
-from postline.daemon.query.messages import Answered, Begin, Extent, Learned, Lines, Question, Table, Wanted
+from postline.daemon.query.messages import Answered, Begin, Extent, Learned, Lines, Need, Question, Table, Wanted
 from postline.daemon.query.plain_reads import PlainRead
 from postline.daemon.query.plain_syntax import NotPlain
 from postline.daemon.query.standpoint import Standpoint, catalog_of
@@ -78,8 +78,8 @@ class Queries:
         commit, pieces = 0, []
         while True:
             match await worker.receive():
-                case Wanted(names):
-                    commit = await self._supply(worker, [tables[name] for name in names], standpoint)
+                case Wanted(needs):
+                    commit = await self._supply(worker, {tables[name]: needs[name] for name in needs}, standpoint)
                 case Learned(stream, segment, extent):
                     self._extents[standpoint.log_id, tables[stream]][segment] = extent
                 case Lines(data):
@@ -88,10 +88,13 @@ class Queries:
                     worker.is_idle = not is_bloated
                     return Result(commit, types, pieces)
 
-    async def _supply(self, worker: Worker, tables: list[Table], standpoint: Standpoint) -> int:
-        windows = {table.name: [column.name for column in table.columns] for table in tables if table.is_window}
-        commit, rows = await standpoint.source(list(windows))
-        shown = {name: rows[name].select(columns) for name, columns in windows.items()}
+    async def _supply(self, worker: Worker, tables: dict[Table, Need], standpoint: Standpoint) -> int:
+        windows = [table.name for table in tables if table.is_window]
+        if standpoint.gather:
+            commit, rows = await standpoint.gather(windows, {t.name: tables[t] for t in tables if not t.is_window})
+        else:
+            commit, rows = await standpoint.source(windows)
+        shown = {t.name: rows[t.name].select([each.name for each in t.columns]) for t in tables if t.name in rows}
         if sum(map(size_of, shown.values())) > self.limits.memory_mib << 20:
             raise self.limits.too_hungry()
         await worker.send_windows(shown)

@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 
 from postline.daemon.query.conforming import conformed
 from postline.daemon.query.log_prefix import LogPrefix
-from postline.daemon.query.messages import Extent, Table
-from postline.daemon.query.needs import Need
+from postline.daemon.query.messages import Extent, Need, Table
 from postline.daemon.storage.frames import Frame, FrameReader
 from postline.views.events import Op, Outcome
 from postline.views.plan.types import TIMESTAMP

@@ -12,7 +12,7 @@ import pyarrow as pa
 from postline.daemon.copying import nothing, read_window, read_windows
 from postline.daemon.query.limits import QueryError
 from postline.daemon.query.log_prefix import LogPrefix
-from postline.daemon.query.messages import Table
+from postline.daemon.query.messages import Need, Table
 from postline.daemon.service import Service
 from postline.daemon.storage.log import SegmentLog
 from postline.daemon.surroundings import run_on
@@ -20,6 +20,7 @@ from postline.views.plan.program import Access, Element, Program
 from postline.views.plan.types import BIGINT, TEXT, TIMESTAMP, Column
 
 Source = Callable[[Collection[str]], Awaitable[tuple[int, Mapping[str, pa.Table]]]]
+Gatherer = Callable[[Collection[str], Mapping[str, Need]], Awaitable[tuple[int, Mapping[str, pa.Table]]]]
 Finder = Callable[[str, pa.RecordBatch], Awaitable[tuple[int, pa.Table]]]
 _STAMPS = (
     Column("_commit", BIGINT),
@@ -39,6 +40,7 @@ class Standpoint:
     log_id: str
     background: Executor
     find: Finder | None = None  # The rows that have some whole keys. Without it, they are picked from all.
+    gather: Gatherer | None = None  # As `source`, with the records of streams too, where they are in no log here.
 
 
 def present(service: Service) -> Standpoint:

@@ -48,7 +48,7 @@ class Conversation:
     def _answer(self, question: Question) -> None:
         with Database(question) as database:
             needs = database.plan()
-            self._send(Wanted([table.name for table in needs]))
+            self._send(Wanted({table.name: need for table, need in needs.items()}))
             windows = {}
             while isinstance(message := self._receive(), Window):
                 windows[message.name] = list(pa.ipc.open_stream(self._daemon))
@@ -57,7 +57,7 @@ class Conversation:
             log = LogPrefix(Path(os.fsdecode(message.log_folder)), message.log_id, message.commit)
             rows: dict[Table, Iterable[pa.RecordBatch]] = {
                 table: windows[table.name]
-                if table.is_window
+                if table.name in windows
                 else Records(table, log, need, message.extents[table.name], partial(self._tell, table.name))
                 for table, need in needs.items()
             }

@@ -47,6 +47,12 @@ def sync_folder(path: Path) -> None:
         os.close(descriptor)
 
 
+def forget_pages(descriptor: int) -> None:
+    """Of a file that is synced and finished. Reusing these pages is cheaper than filling memory with fresh ones."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def unfinished_path(path: Path) -> Path:
     return path.with_name(path.name + _UNFINISHED)
 

@@ -27,6 +27,7 @@ from postline.views.plan.program import Program
 from postline.views.sql.versions import texts_of
 
 IDENTITY = "identity.json"
+SHARDS = "shards"  # A member of a cluster keeps a data folder for each shard under this.
 
 
 class Identity(msgspec.Struct):
@@ -67,14 +68,12 @@ def open_folder(path: Path, program: Program | None) -> Iterator[DataFolder]:
     make_folder(path) if program else read_identity(path)
     if (path / MANIFEST).exists():
         raise UserError(f"{path} is a backup. Make a data folder of it: postline restore {path} --data DIR")
+    if (path / SHARDS).exists():
+        raise UserError(f"{path} is the data folder of a cluster's member. Keep [cluster] in postline.toml.")
     running = "another Postline is running on it. Stop that one, or give this one its own folder with --data."
     with locked(path, f"The data folder {path} is locked: {running}"):
         identity = _identity(path, program) if program else read_identity(path)
-        _make_private(path)
-        for folder in (path / "log", path / "snapshots", path / "ids", path / "history", path / "places"):
-            make_folder(folder)
-            remove_unfinished(folder)
-            sync_folder(folder)  # An earlier start may have named a file and then failed to sync.
+        lay_out(path)
         if identity.epoch == 0:
             with suppress(PermissionError):  # Then this user did not make the folder.
                 sync_folder(path.resolve().parent)
@@ -85,6 +84,15 @@ def open_folder(path: Path, program: Program | None) -> Iterator[DataFolder]:
             identity.epoch += 1
             write_identity(path, identity)
             yield DataFolder(identity.log_id, identity.epoch, log, snapshots, path)
+
+
+def lay_out(path: Path) -> None:
+    make_folder(path)
+    make_private(path)
+    for folder in (path / "log", path / "snapshots", path / "ids", path / "history", path / "places"):
+        make_folder(folder)
+        remove_unfinished(folder)
+        sync_folder(folder)  # An earlier start may have named a file and then failed to sync.
 
 
 @contextmanager
@@ -106,11 +114,15 @@ def _identity(path: Path, program: Program) -> Identity:
     if not file.exists():
         if any(path.glob("log/*")) or any(path.glob("snapshots/*")):
             raise Damaged(file, "it is missing, though the folder holds a log")
-        write_identity(path, Identity(FORMAT, os.urandom(16).hex(), 0, program.fingerprint, texts_of(program)))
+        write_identity(path, new_identity(program, 0))
     identity = read_identity(path)
     if identity.fingerprint != program.fingerprint and identity.attempt is None:
         raise other_program(path)
     return identity
+
+
+def new_identity(program: Program, epoch: int) -> Identity:
+    return Identity(FORMAT, os.urandom(16).hex(), epoch, program.fingerprint, texts_of(program))
 
 
 def other_program(path: Path) -> UserError:
@@ -120,7 +132,7 @@ def other_program(path: Path) -> UserError:
     )
 
 
-def _make_private(path: Path) -> None:
+def make_private(path: Path) -> None:
     """One that a volume's owner shares with us stays as it is, but what we put in it is private all the same."""
     if (found := path.stat()).st_uid == os.geteuid() and found.st_mode & 0o077:
         path.chmod(0o700)

@@ -78,7 +78,7 @@ def write_heading(descriptor: int, log_id: str) -> bytes:
     return marker
 
 
-def write_all(descriptor: int, buffers: Sequence[bytes | pa.Buffer]) -> None:
+def write_all(descriptor: int, buffers: Sequence[bytes | memoryview | pa.Buffer]) -> None:
     done = 0
     pending = list(buffers)
     while done < len(pending):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from postline.daemon.commits import Commit
 from postline.daemon.storage import entries
-from postline.daemon.storage.files import creating, numbered, numbered_path
+from postline.daemon.storage.files import creating, forget_pages, numbered, numbered_path
 from postline.daemon.storage.frames import Framer, FrameReader, FrameWriter, write_all, write_heading
 from postline.daemon.storage.segments import SEGMENT, START, Segments
 from postline.daemon.storage.watermark import WATERMARK, move_watermark, write_watermark
@@ -53,8 +53,7 @@ class SegmentLog(Segments):
     def append(self, commits: Sequence[Commit]) -> int:
         if self._writer.offset >= SEGMENT_BYTES:
             marker = create_segment(self.folder, self.log_id, self.last_commit + 1)
-            if hasattr(os, "posix_fadvise"):  # Reusing these pages is cheaper than filling memory with fresh ones.
-                os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+            forget_pages(self._descriptor)
             os.close(self._descriptor)
             self._append_to(numbered_path(self.folder, self.last_commit + 1, SEGMENT), marker)
         written = write_commits(self._writer, commits, self.last_commit)

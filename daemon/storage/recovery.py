@@ -18,13 +18,14 @@ class Recovery:
     snapshot_commit: int = 0
     snapshot_bytes: int = 0
     revised_commit: int = 0  # That of the last revision that was done again.
+    forgotten_commit: int = 0  # That at which a standby last had the engine forget which rows had changed.
     replayed_entries: int = 0
     replayed_bytes: int = 0
 
     @property
     def watched_since(self) -> int:
         """The engine knows which rows have changed since this commit."""
-        return max(self.snapshot_commit, self.revised_commit)
+        return max(self.snapshot_commit, self.revised_commit, self.forgotten_commit)
 
 
 def recover(
@@ -38,7 +39,17 @@ def recover(
     `after_commit` is given what the replay made of each entry of a commit.
     """
     books.spills.use(folder.shelf, folder.log_id)
-    recovery = _restore(folder, books)
+    return replay(folder, books, _restore(folder, books), is_stopping, after_commit)
+
+
+def replay(
+    folder: DataFolder,
+    books: Books,
+    recovery: Recovery,
+    is_stopping: Callable[[], bool],
+    after_commit: Callable[[Recovery, Books, Sequence[Posting]], None] | None = None,
+) -> Recovery | None:
+    """As `recover`, for books that have come as far as `recovery` says. That moves on with them."""
     for commit, size in folder.log.replay(recovery.commit):
         if is_stopping():
             return None

@@ -14,7 +14,7 @@ from postline.daemon.storage.disk_memory import IN_MEMORY_BYTES_MAX, DiskMemory
 from postline.daemon.storage.files import Damaged, creating, numbered, numbered_path
 from postline.daemon.storage.frames import FrameReader, FrameWriter, write_heading
 
-_SUFFIX = ".snapshot"
+SNAPSHOT = ".snapshot"
 _FRAME_ROWS_MAX = 1 << 16
 _COLD = "register/"  # These tables lie on disk in the books, so they may be larger than memory.
 _logger = logging.getLogger(__name__)
@@ -36,26 +36,26 @@ class Snapshots:
 
     @property
     def last_commit(self) -> int:
-        return max(numbered(self._folder, _SUFFIX), default=0)
+        return max(numbered(self._folder, SNAPSHOT), default=0)
 
     def write(self, snapshot: Snapshot) -> int:
         """Add a snapshot, thin out older ones, and return its size in bytes."""
         commit, size = snapshot.commit, 0
-        with creating(numbered_path(self._folder, commit, _SUFFIX)) as descriptor:
+        with creating(numbered_path(self._folder, commit, SNAPSHOT)) as descriptor:
             writer = FrameWriter(descriptor, write_heading(descriptor, self._log_id))
             for name, table in snapshot.slices:
                 for batch in table.to_batches(_FRAME_ROWS_MAX) or [pa.RecordBatch.from_pylist([], table.schema)]:
                     size += writer.write({}, [(name, batch)], commit=commit, synced=commit, is_last=False)
             notes = {"progress": snapshot.progress, "spills": snapshot.spills, "next_event": snapshot.next_event}
             writer.write(notes, [], commit=commit, synced=commit, is_last=True)
-        paths = numbered(self._folder, _SUFFIX)
+        paths = numbered(self._folder, SNAPSHOT)
         for old in paths.keys() - worth_keeping(paths):
             paths[old].unlink()
         return size
 
     def newest_first(self) -> Iterator[tuple[Snapshot, int]]:
         """Each that is sound, with its tables whole and its size in bytes. Damaged ones are set aside."""
-        for path in reversed(numbered(self._folder, _SUFFIX).values()):
+        for path in reversed(numbered(self._folder, SNAPSHOT).values()):
             try:
                 yield self.read(path), path.stat().st_size
             except Damaged as damage:
@@ -64,7 +64,7 @@ class Snapshots:
 
     def latest(self, is_wanted: Callable[[int, int], bool]) -> int | None:
         """The commit of the newest whose commit and next event will do. This may run beside a writer."""
-        for commit, path in reversed(numbered(self._folder, _SUFFIX).items()):
+        for commit, path in reversed(numbered(self._folder, SNAPSHOT).items()):
             with suppress(Damaged, FileNotFoundError), FrameReader(path, self._log_id) as reader:
                 last = next((frame for frame in reader if frame.is_last), None)
                 if last and is_wanted(commit, last.notes["next_event"]):
@@ -76,7 +76,7 @@ class Snapshots:
         failed: set[int] = set()
         while commit := self.latest(lambda commit, event: commit not in failed and is_wanted(commit, event)):
             with suppress(Damaged, FileNotFoundError):
-                return self.read(numbered_path(self._folder, commit, _SUFFIX))
+                return self.read(numbered_path(self._folder, commit, SNAPSHOT))
             failed.add(commit)
         return None
 

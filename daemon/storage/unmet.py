@@ -13,6 +13,8 @@ import msgspec
 from postline.adapters.contract import Unavailable
 from postline.daemon.storage.files import FORMAT, read_json, write_json
 
+UNMET = "unmet.json"
+
 
 class _Record(msgspec.Struct):
     since: dict[str, int] = {}
@@ -21,7 +23,7 @@ class _Record(msgspec.Struct):
 
 class UnmetSinks:
     def __init__(self, folder: Path, sinks: Iterable[str], commit: int) -> None:
-        self._path, self._writing = folder / "unmet.json", threading.Lock()
+        self._path, self._writing = folder / UNMET, threading.Lock()
         earlier = read_json(self._path, _Record).since if self._path.exists() else {}
         self.since = {sink: min(earlier.get(sink, commit), commit) for sink in sinks}
         if self.since or earlier:

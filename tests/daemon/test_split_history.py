@@ -34,6 +34,10 @@ def no_patience(monkeypatch):
     monkeypatch.setattr(reviser, "QUIET_SECONDS", 0.001)
 
 
+def input_of(partial):
+    return split(compile_program({"views.sql": WIDENED})).partials[partial]
+
+
 def phase(sql, name):
     return getattr(split(compile_program({"views.sql": sql})), name)
 
@@ -78,9 +82,9 @@ async def test_new_partials_are_filled_from_a_shards_log(tmp_path):
 @in_loop
 async def test_the_format_phase_takes_new_partials_and_views(tmp_path):
     async with running(tmp_path, program=phase(SQL, "format"), crash=True) as service:
-        await post(service, "_sizes_partial", *({SHARD: n, "column1": True, "column2": 7} for n in (0, 1)))
+        await post(service, input_of("_sizes_partial"), *({SHARD: n, "column1": True, "column2": 7} for n in (0, 1)))
         await apply(service, phase(WIDENED, "format"), None)
-        await post(service, "_lines_partial", *({SHARD: n, "column1": 2} for n in (0, 1)))
+        await post(service, input_of("_lines_partial"), *({SHARD: n, "column1": 2} for n in (0, 1)))
     async with running(tmp_path, program=phase(WIDENED, "format")) as service:
         assert [await rows(service, name) for name in ("sizes", "everything", "lines")] == [
             [(True, 14)],
@@ -100,6 +104,6 @@ async def test_a_row_of_each_phase_is_traced_across_an_apply(tmp_path, monkeypat
             assert len((await shard.trace(window, key))[0]) == changes
     monkeypatch.setattr("tests.daemon.test_past.compiled", lambda sql: phase(sql, "format"))
     async with served(tmp_path / "format", SQL) as merging:
-        await merging.post(_sizes_partial=[{SHARD: n, "column1": True, "column2": 7} for n in (0, 1)])
+        await merging.post(**{input_of("_sizes_partial"): [{SHARD: n, "column1": True, "column2": 7} for n in (0, 1)]})
         await merging.apply(WIDENED, None)
         assert len((await merging.trace("everything"))[0]) == 2

@@ -28,6 +28,7 @@ controller.quorum.voters=1@127.0.0.1:{controller}
 log.dirs={folder}/topics
 auto.create.topics.enable=false
 group.initial.rebalance.delay.ms=0
+group.min.session.timeout.ms=1000
 offsets.topic.num.partitions=1
 offsets.topic.replication.factor=1
 transaction.state.log.num.partitions=1

@@ -56,12 +56,12 @@ class Cluster:
         """The changes of the partials arrive in any order, and some twice."""
         changes = []
         for number, shard in enumerate(self.shards):
-            for name in self.split.partials:
+            for name, into in self.split.partials.items():
                 key = [column.name for column in self.split.extract[name].key_columns]
                 rows = {tuple(map(row.get, key)): row for row in shard.engine.rows(name).to_pylist()}
                 before, self.sent[number, name] = self.sent.get((number, name), {}), rows
-                changes += [(name, Op.DELETE, before[gone] | {SHARD: number}) for gone in before.keys() - rows.keys()]
-                changes += [(name, Op.UPSERT, row | {SHARD: number}) for k, row in rows.items() if row != before.get(k)]
+                changes += [(into, Op.DELETE, before[gone] | {SHARD: number}) for gone in before.keys() - rows.keys()]
+                changes += [(into, Op.UPSERT, row | {SHARD: number}) for k, row in rows.items() if row != before.get(k)]
         changes += self.random.sample(changes, len(changes) // 4)
         self.random.shuffle(changes)
         assert set(self.format.post(changes)) <= {"POSTED"}

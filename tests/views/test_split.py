@@ -315,9 +315,9 @@ def test_the_bank_splits_by_account():
     assert (found.key_of("BALANCES"), found.key_of("journal"), found.key_of("ledger")) == (("account",), None, None)
     for name in ("ledger", "daily"):
         assert (found.format[name].columns, found.format[name].key) == (program[name].columns, program[name].key)
-    for name in found.partials:
-        assert found.format[name].columns[1:] == found.extract[name].columns
-        assert found.format[name].key_columns[0].name == SHARD
+    for name, into in found.partials.items():
+        assert found.format[into].columns[1:] == found.extract[name].columns
+        assert found.format[into].key_columns[0].name == SHARD
 
 
 def test_each_phase_is_compiled_again_from_its_texts():
@@ -328,7 +328,8 @@ def test_each_phase_is_compiled_again_from_its_texts():
         assert Version(texts_of(phase)).compile(EXAMPLES / "bank") == phase
         edited = texts_of(phase) | {"a.sql": "CREATE VIEW n AS SELECT COUNT(*) AS n FROM journal"}
         mixed = compile_mixed(Version(texts_of(phase)), {Unit(Role.ELEMENT, "n"): Version(edited)})
-        assert {each.name for each in mixed.elements} > {*found.partials, "_n_partial"}
+        partials = {each.name.partition("_partial")[0] for each in mixed.elements if "_partial" in each.name}
+        assert partials == {"_ledger", "_daily", "_n"}
 
 
 def partition(key, count):

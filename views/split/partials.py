@@ -1,8 +1,9 @@
-"""What passes from the extract phase to the format phase: a window on each side, of the same name.
+"""What passes from the extract phase to the format phase: a window on each side.
 
 A partial's rows are absolute, so sending one twice changes nothing. Its columns are named by their places.
 """
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -22,14 +23,18 @@ def partial_name(element: Element) -> str:
 
 
 def received(partial: Element) -> Element:
-    """The format phase's input, which has the rows of every shard."""
+    """The format phase's input, which has the rows of every shard.
+
+    A log holds an input's records, so its shape cannot change. A partial of another shape is another input.
+    """
     columns = (Column(SHARD, BIGINT, nullable=False), *partial.columns)
     key = (0, *(column + 1 for column in partial.key))
-    return Element(partial.name, Access.INPUT, True, columns, key, part_of=partial.part_of)
+    shape = hashlib.sha256(repr([key, [(str(each.type), each.nullable) for each in columns]]).encode()).hexdigest()
+    return Element(f"{partial.name}_{shape[:8]}_in", Access.INPUT, True, columns, key, part_of=partial.part_of)
 
 
 def _of_all_shards(partial: Element) -> Select:
-    return Select(partial.name, (), references(received(partial))[1:])
+    return Select(received(partial).name, (), references(received(partial))[1:])
 
 
 def _columns(values: Sequence[Expression], key: Sequence[int]) -> tuple[Column, ...]:
@@ -42,7 +47,7 @@ def handed_over(window: Element) -> tuple[Element, Element]:
     selects = (Select(window.name, (), row),)
     partial = Element(partial_name(window), Access.OUTPUT, True, _columns(row, window.key), window.key, selects)
     partial = replace(partial, part_of=window.title, lenient=window.lenient)
-    select = Select(partial.name, (), tuple(replace(value, index=value.index + 1) for value in row))
+    select = Select(received(partial).name, (), tuple(replace(value, index=value.index + 1) for value in row))
     return partial, Element(
         window.name, Access.LOCAL, True, window.columns, window.key, (select,), part_of=window.part_of
     )

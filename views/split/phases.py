@@ -27,7 +27,7 @@ class Split:
     format: Program  # One more engine runs this, on the shared inputs and the shards' partials.
     keys: Mapping[str, tuple[str, ...]]  # Each keyed input's common key.
     shared: tuple[str, ...]  # The other inputs. Every shard gets them, and so does the format phase.
-    partials: tuple[str, ...]  # OUTPUT windows of `extract`. In `format` each is an INPUT, with SHARD in front.
+    partials: Mapping[str, str]  # OUTPUT windows of `extract`, each with its INPUT of `format`, which adds SHARD.
     sharded: frozenset[str]  # Their rows are the disjoint union of the shards'.
     places: Mapping[str, Place]  # Of every element, LOCAL ones too.
     holders: Mapping[str, tuple[str, ...]]
@@ -64,7 +64,7 @@ def split(program: Program, readings: Callable[[], Sequence[Reading]] | None = N
         _as_phase(_format(places, partials, merged), "format"),
         {source.name: tuple(source.columns[n].name for n in source.common_key) for source in places.keyed},
         tuple(source.name for source in program.inputs if not source.common_key),
-        tuple(partial.name for partial in partials),
+        {partial.name: received(partial).name for partial in partials},
         frozenset(element.name for element in sharded),
         {name: rows.place for name, rows in places.rows.items()},
         {element.name: names for element in sharded if (names := _holders(places, element))},

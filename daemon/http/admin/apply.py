@@ -1,41 +1,60 @@
 """`POST /v1/admin/apply`: change the program. The reply is JSON Lines: progress, and then a `report` or an `error`."""
 
 import asyncio
-from functools import partial
+from collections.abc import Awaitable, Callable
 
 import msgspec
 from aiohttp import web
 
-from postline.daemon.configuration import configured, import_exits
+from postline.daemon.configuration import Configuration, configured, import_exits
 from postline.daemon.errors import UserError
+from postline.daemon.history.reports import Activity, Report
 from postline.daemon.history.reviser import History
 from postline.daemon.http.replies import Refusal
 from postline.daemon.service import Service
-from postline.daemon.surroundings import run_on
 from postline.views.faults import ProgramError
 
 _PROGRESS_SECONDS = 0.5
 
 
-class _Request(msgspec.Struct, forbid_unknown_fields=True):
+class Asked(msgspec.Struct, forbid_unknown_fields=True):
     files: dict[str, str]  # By their paths from the program's folder.
     history: History | None = None
     dry_run: bool = False
 
 
 async def apply(service: Service, request: web.Request) -> web.StreamResponse:
+    def configure(files: dict[str, str]) -> Configuration:
+        configuration = configured(files, service.home)
+        if configuration.cluster:
+            raise UserError("A running service cannot become a cluster. Leave [cluster] out.")
+        import_exits(configuration.program)
+        return configuration
+
+    asked, configuration = await read_program(request, configure)
+    applying = service.reviser.apply(configuration, asked.history, is_dry=asked.dry_run)
+    return await report_on(request, applying, lambda: service.reviser.activity)
+
+
+async def read_program(
+    request: web.Request, configure: Callable[[dict[str, str]], Configuration]
+) -> tuple[Asked, Configuration]:
     try:
-        asked = msgspec.json.decode(await request.read(), type=_Request)
-        configuration = await run_on(service.loop.executors.background, partial(configured, asked.files, service.home))
-        await run_on(service.loop.executors.background, partial(import_exits, configuration.program))
+        asked = msgspec.json.decode(await request.read(), type=Asked)
+        return asked, await asyncio.to_thread(configure, asked.files)
     except (msgspec.DecodeError, UnicodeDecodeError, ProgramError, UserError) as error:
         raise Refusal(400, str(error)) from None
+
+
+async def report_on(
+    request: web.Request, work: Awaitable[Report], activity: Callable[[], Activity | None]
+) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
-    await response.prepare(request)
-    applying = asyncio.create_task(service.reviser.apply(configuration, asked.history, is_dry=asked.dry_run))
+    applying = asyncio.ensure_future(work)
     try:
+        await response.prepare(request)
         while (await asyncio.wait([applying], timeout=_PROGRESS_SECONDS))[1]:
-            await response.write(_line("progress", service.reviser.activity))
+            await response.write(_line("progress", activity()))
         await response.write(_line("report", applying.result()))
     except ConnectionError:
         pass

@@ -26,7 +26,7 @@ _COMMIT_EVENTS_MAX = 1024  # A retry may have to fetch each id from disk, and po
 _CORRECTED_BYTES_MAX = 16 << 20  # That a correction adds to one commit.
 
 
-class _Choice(msgspec.Struct, forbid_unknown_fields=True):
+class Choice(msgspec.Struct, forbid_unknown_fields=True):
     events: list[int] = []
     where: dict[str, str | int | list[str | int]] = {}
     all: bool = False
@@ -81,7 +81,7 @@ def _answered(event: int, answer: dict[str, Any] | None, otherwise: _Listed) -> 
 
 async def intervene(kind: Kind, is_retry: bool, service: Service, request: web.Request) -> web.Response:
     loop, body = service.loop, await read_body(request, CHOICE_BYTES_MAX, "Choose by a filter, or in several calls.")
-    choice, wanted = await run_on(loop.executors.background, partial(_read_choice, kind, is_retry, body))
+    choice, wanted = await run_on(loop.executors.background, partial(read_choice, kind, is_retry, body))
     fields = choice.values if choice.record is None else choice.record
     correction = None if fields is None else Correction(fields, is_whole=choice.record is not None)
     listing = await Listing.begin(loop, kind)
@@ -113,9 +113,9 @@ def _cut(page: pa.Table, added_bytes: int) -> Iterator[pa.Table]:
     return (page.slice(start, step) for start in range(0, page.num_rows, step))
 
 
-def _read_choice(kind: Kind, is_retry: bool, body: bytes) -> tuple[_Choice, Filter]:
+def read_choice(kind: Kind, is_retry: bool, body: bytes) -> tuple[Choice, Filter]:
     try:
-        choice = msgspec.json.decode(body or b"{}", type=_Choice)
+        choice = msgspec.json.decode(body or b"{}", type=Choice)
     except (ValueError, RecursionError) as error:
         raise Refusal(400, f"The body is not a choice of events: {error}.") from None
     where = {name: each if isinstance(each, list) else [each] for name, each in choice.where.items()}
