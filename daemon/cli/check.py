@@ -47,4 +47,6 @@ def _parts(folder: Path) -> dict[str, list[str]]:
         "outputs": [element.name for element in program.elements if element.access is Access.OUTPUT],
         "checks": [check.name for check in program.checks],
         "adapters": list(configuration.adapters),
+        **({"jobs": list(configuration.jobs)} if configuration.jobs else {}),
+        **({"shards": configuration.cluster.settings.shards} if configuration.cluster else {}),
     }

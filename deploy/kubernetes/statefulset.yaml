@@ -5,7 +5,7 @@ metadata:
   labels: {app.kubernetes.io/name: postline}
 spec:
   serviceName: postline
-  replicas: 1  # Another replica would begin a log of its own, and post the same events again.
+  replicas: 1  # Without [cluster], another replica would begin a log of its own, and post the same events again.
   podManagementPolicy: Parallel  # Or an update would wait for ever on a pod that is not ready, though it is the cure.
   selector:
     matchLabels: {app.kubernetes.io/name: postline}
