@@ -132,7 +132,8 @@ def main():
     rules.report()
     always_on.report()
     history.report()
-    subprocess.run([sys.executable, "-m", "benchmarks.ways"], check=True)  # In a process with a clean heap.
+    for name in ("ways", "shards"):  # Each in a process with a clean heap.
+        subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
 
 
 if __name__ == "__main__":
