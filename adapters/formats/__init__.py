@@ -64,11 +64,11 @@ def decoder(element: Element, reading: Reading = _JSON) -> Decoder:
 
             return ArrowDecoder(element, reading.columns)
         case "copybook" if reading.copybook:
-            from postline.adapters.formats.mainframe import MainframeDecoder
+            from postline.adapters.formats.mainframe import MainframeDecoder, Plan
 
             encoding = reading.encoding or DEFAULT_ENCODING
             return MainframeDecoder(
-                element, reading.copybook, encoding, reading.columns, reading.framing, reading.floats
+                Plan(element, reading.copybook, encoding, reading.columns, reading.framing, reading.floats)
             )
         case "json":
             return JsonDecoder(element, reading.columns)

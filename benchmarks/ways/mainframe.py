@@ -10,7 +10,7 @@ from benchmarks.ways.harness import Case, Payment
 from benchmarks.ways.rigs import serving
 from postline.adapters import formats
 from postline.adapters.arrivals import Arrival
-from postline.adapters.formats.mainframe import MainframeDecoder
+from postline.adapters.formats.mainframe import MainframeDecoder, Plan
 
 _COPYBOOK = """
 01 PAYMENT.
@@ -37,7 +37,7 @@ def _records(batch):
 async def ours(trial):
     (copybook := trial.folder / "payment.cpy").write_text(_COPYBOOK)
     async with serving(trial) as rig:
-        decoder = MainframeDecoder(rig.program["payments"], copybook, "cp037", {})
+        decoder = MainframeDecoder(Plan(rig.program["payments"], copybook, "cp037", {}))
         for batch in trial.batches():
             data = _records(batch)
             with trial.timed():

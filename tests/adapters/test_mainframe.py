@@ -25,12 +25,12 @@ NUMBER = declared("CREATE STREAM s (v DECIMAL(38, 10));")
 
 @pytest.fixture
 def reader(tmp_path):
-    def make(element, copybook, encoding="ascii", columns=None, kind=MainframeDecoder, **options):
+    def make(element, copybook, encoding="ascii", columns=None, **options):
         path = copybook if isinstance(copybook, Path) else tmp_path / "r.cpy"
         if path is not copybook:
             path.write_bytes(copybook.encode())
         element = declared(f"CREATE STREAM s ({element});") if isinstance(element, str) else element
-        decoder = kind(element, path, encoding, columns or {}, **options)
+        decoder = MainframeDecoder(Plan(element, path, encoding, columns or {}, **options))
 
         def plain(messages):
             rows = results(element, decoder.decode(messages))
@@ -225,7 +225,7 @@ def test_framings(reader, monkeypatch):
 )
 def test_faults_are_located(reader, copybook, fault):
     with pytest.raises(SettingsError) as raised:
-        reader(NUMBER, copybook, kind=Plan)
+        reader(NUMBER, copybook)
     assert fault in str(raised.value)
 
 

@@ -1,9 +1,8 @@
 """Decodes records by a plan, and says in words what is wrong with each that it refuses."""
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from io import BufferedIOBase
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -11,14 +10,13 @@ from postline.adapters.arrivals import Decoded, Messages
 from postline.adapters.formats.blocks import BLOCK_BYTES, FileError
 from postline.adapters.formats.fields import RECORD_BYTES_MAX, Fields, Refusal, slot_names
 from postline.adapters.formats.json_records import converter_of
-from postline.adapters.formats.mainframe.framing import DESCRIPTOR_BYTES, Cutter, Framing
-from postline.adapters.formats.mainframe.plan import Floats, Plan
+from postline.adapters.formats.mainframe.framing import DESCRIPTOR_BYTES, Cutter
+from postline.adapters.formats.mainframe.plan import Plan
 from postline.adapters.formats.mainframe.records import FAULTED, PROGRESS, WALK, Trouble
 from postline.adapters.formats.mainframe.steps import Way
 from postline.adapters.formats.payloads import bounds
 from postline.adapters.formats.reasons import shown
 from postline.views.events import Code
-from postline.views.plan.program import Element
 
 _BOUND = struct.Struct("q")
 _SHOWN_BYTES_MAX = 24
@@ -28,19 +26,9 @@ _CHECK = "check the copybook, the encoding and the framing"
 
 
 class MainframeDecoder:
-    """Raises SettingsError, as a Plan does."""
-
-    def __init__(
-        self,
-        element: Element,
-        copybook: Path,
-        encoding: str,
-        columns: Mapping[str, str],
-        framing: Framing | None = None,
-        floats: Floats | None = None,
-    ) -> None:
-        self._plan = plan = Plan(element, copybook, encoding, columns, framing, floats)
-        self._names, self._converter = slot_names(element), converter_of(element)
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._names, self._converter = slot_names(plan.element), converter_of(plan.element)
         self._cutter = Cutter(plan.framing, plan.record_bytes, is_ebcdic=plan.code_page.is_ebcdic)
         self._skipped = DESCRIPTOR_BYTES if plan.framing == "rdw" else 0
         self._arguments = (

@@ -37,7 +37,7 @@ class Plan:
         framing: Framing | None = None,
         floats: Floats | None = None,
     ) -> None:
-        self.code_page, self._floats = CodePage(encoding), floats
+        self.element, self.code_page, self._floats = element, CodePage(encoding), floats
         self.steps: list[tuple[Step, Match | None, str]] = []  # With the name of its list, if it is in one.
         self.tables = bytearray(self.code_page.text_table(is_json=False))
         self._json_table = self._add_table(self.code_page.text_table(is_json=True))
