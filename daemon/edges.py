@@ -48,11 +48,17 @@ class Outward:
     def __init__(
         self, loop: CommitLoop, adapters: Mapping[str, Adapter], folder: DataFolder, log: LogSettings, since: int
     ) -> None:
-        """The engine knows which rows have changed `since` this commit."""
-        self._loop, program = loop, loop.books.program
+        self._loop, self._folder = loop, folder
+        self.deliveries: list[Delivery] = []  # It stays one list, which others hold.
+        self.tasks: list[asyncio.Task[None]] = []
+        self.renew(adapters, log, since)
+
+    def renew(self, adapters: Mapping[str, Adapter], log: LogSettings, since: int) -> None:
+        """Call after `end`, and then `start` again. The engine knows which rows have changed `since` this commit."""
+        loop, folder, program = self._loop, self._folder, self._loop.books.program
         writer, restores = writer_of(folder, loop.durable), Restores(folder.path, folder.epoch, program)
         unmet = UnmetSinks(folder.path, (name for name in adapters if adapters[name].sink), loop.durable)
-        self.deliveries = [
+        self.deliveries[:] = [
             Delivery(name, sink, program, loop, replace(writer, rewind=rewind), since, name in log.may_skip, unmet)
             for name, adapter in adapters.items()
             for sink, rewind in [(adapter.sink, partial(restores.rewind, name))]
@@ -60,7 +66,6 @@ class Outward:
         ]
         self.subscriptions = Subscriptions(loop, since)
         loop.followers = [*self.deliveries, self.subscriptions]
-        self.tasks: list[asyncio.Task[None]] = []
 
     def start(self, tasks: asyncio.TaskGroup) -> None:
         self.tasks = [tasks.create_task(delivery.run()) for delivery in self.deliveries]

@@ -1,7 +1,7 @@
 """The service: recovered books, joined to their sources, sinks and snapshots by the commit loop."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -60,7 +60,6 @@ class Service:
         self.loop = loop or CommitLoop(books, folder.log, clock, executors, recovery.commit, recovery.progress)
         self._inward = Inward(self.loop, adapters, recovery.progress)
         self._outward = Outward(self.loop, adapters or {}, folder, log_settings, recovery.watched_since)
-        self.deliveries: list[Delivery] = [*self._outward.deliveries]  # It stays one list, which others hold.
         self.shelver = Shelver(books.spills, self.loop)
         self.snapshotter = Snapshotter(self.loop, folder.snapshots, recovery, self.deliveries, self.shelver)
         self.memory = MemoryLimit(self.loop)
@@ -83,6 +82,10 @@ class Service:
     @property
     def timekeeper(self) -> Timekeeper | None:
         return self._inward.timekeeper
+
+    @property
+    def deliveries(self) -> Sequence[Delivery]:
+        return self._outward.deliveries
 
     @property
     def subscriptions(self) -> Subscriptions:
@@ -156,8 +159,7 @@ class Service:
         await self.jobs.use(configuration.jobs)
 
     def _connect_sinks(self, since: int) -> None:
-        self._outward = Outward(self.loop, self._adapters or {}, self.folder, self._log_settings, since)
-        self.deliveries[:] = self._outward.deliveries
+        self._outward.renew(self._adapters or {}, self._log_settings, since)
         self._outward.start(self._tasks)
 
 
