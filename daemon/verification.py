@@ -13,6 +13,7 @@ from typing import cast
 
 import pyarrow as pa
 
+from postline.adapters.ordering import in_order
 from postline.adapters.rejects import REJECTS
 from postline.daemon.books import Books
 from postline.daemon.errors import UserError
@@ -186,7 +187,7 @@ def _difference(stored: pa.Table | None, again: pa.Table | None, *, is_ordered: 
 
 
 def _sorted(table: pa.Table) -> pa.Table:
-    return table.sort_by([(name, "ascending") for name in table.column_names])
+    return in_order(table, [(name, False) for name in table.column_names])
 
 
 def _rows(table: pa.Table | None) -> Iterator[str]:

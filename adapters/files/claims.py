@@ -6,7 +6,6 @@ a crash, those that the place lists are renamed and the others are deleted, sinc
 
 import fcntl
 import glob
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +14,7 @@ import msgspec
 
 from postline.adapters.contract import Halted, Stamp, Unavailable, Writer
 from postline.adapters.files.names import claim_folder, file_name
+from postline.adapters.syncing import sync_file, sync_folder
 
 _CURE = "Publish to another folder, or remove this one's files and its {} to have them written from the start."
 
@@ -54,8 +54,8 @@ class Claim:
         for path in self._hidden.glob("unfinished-*"):
             path.unlink()
         self._store()
-        _sync(self._folder)
-        _sync(self._folder.parent)
+        sync_folder(self._folder)
+        sync_folder(self._folder.parent)
 
     @property
     def commit(self) -> int:
@@ -69,7 +69,7 @@ class Claim:
         """Give closed files their names, within the output's folder, and move the place to the commit."""
         self.check()
         for path in names:
-            _sync(path)
+            sync_file(path)
         renames = {path.name: name for path, name in names.items()}
         self._place = _Place(self._place.log, self._place.epoch, commit, self.files, renames)
         self._store()
@@ -105,9 +105,9 @@ class Claim:
     def _store(self) -> None:
         draft = self._hidden / "unfinished-place"
         draft.write_bytes(msgspec.json.encode(self._place))
-        _sync(draft)
+        sync_file(draft)
         draft.replace(self._path)
-        _sync(self._hidden)
+        sync_folder(self._hidden)
 
     def _rename(self) -> None:
         changed = set()
@@ -120,12 +120,4 @@ class Claim:
                 source.replace(target)
                 changed.add(target.parent)
         for folder in changed:
-            _sync(folder)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+            sync_folder(folder)

@@ -14,9 +14,9 @@ from postline.adapters.adjustments import shown
 from postline.adapters.contract import WindowChange
 from postline.adapters.files.claims import Claim
 from postline.adapters.files.names import CODECS
-from postline.adapters.files.ordering import in_key_order
 from postline.adapters.files.settings import Output
 from postline.adapters.formats.writers import WRITERS
+from postline.adapters.ordering import in_key_order
 from postline.views.plan.program import Element
 from postline.views.plan.types import Column
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from postline.daemon.batch.pieces import Piece
+from postline.daemon.packing import packed_buffer, unpacked_table
 from postline.views.events import Events, Time
 
 SCHEMA = pa.schema([("shard", pa.int32()), ("number", pa.int64()), ("tables", pa.binary())])
@@ -43,19 +44,12 @@ def parcels_of(folder: Path) -> Iterator[Parcel]:
 
 
 def packed(tables: Mapping[str, pa.Table | pa.RecordBatch]) -> bytes:
-    return msgspec.msgpack.encode({name: memoryview(_stream(rows)) for name, rows in tables.items()})
-
-
-def _stream(rows: pa.Table | pa.RecordBatch) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema) as writer:
-        writer.write(rows)
-    return sink.getvalue()
+    return msgspec.msgpack.encode({name: memoryview(packed_buffer(rows)) for name, rows in tables.items()})
 
 
 def unpacked(data: bytes) -> dict[str, pa.Table]:
     streams = msgspec.msgpack.decode(data, type=dict[str, bytes])
-    return {name: pa.ipc.open_stream(stream).read_all() for name, stream in streams.items()}
+    return {name: unpacked_table(stream) for name, stream in streams.items()}
 
 
 def packed_piece(piece: Piece) -> bytes:

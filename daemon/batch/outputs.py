@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 
-from postline.adapters.files.ordering import Order, in_key_order, in_order
 from postline.adapters.files.output_folder import OutputFolder
+from postline.adapters.ordering import Order, in_key_order, in_order
 from postline.views.plan.program import Element
 
 

@@ -15,8 +15,8 @@ from postline.views.plan.types import Kind
 
 if TYPE_CHECKING:
     from postline.adapters.contract import Sink, Source
-    from postline.adapters.files.ordering import Order
     from postline.adapters.files.reading import InputFile
+    from postline.adapters.ordering import Order
 
 
 @dataclass(frozen=True)

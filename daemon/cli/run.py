@@ -3,7 +3,6 @@
 import argparse
 import logging
 import os
-import re
 import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -14,6 +13,7 @@ from postline.daemon.cli.allocators import keep_freed_memory
 from postline.daemon.cli.stopping import exit_at_once_on_signal, run_until_signal
 from postline.daemon.errors import UserError
 from postline.daemon.http.address import DEFAULT_ADDRESS, DEFAULT_URL, Address
+from postline.daemon.sizes import bytes_of
 
 _logger = logging.getLogger(__name__)
 
@@ -110,8 +110,7 @@ def _address(text: str) -> Address:
 
 
 def _size(text: str) -> int:
-    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([MGT])(?:I?B?)", text.upper())
-    if not found or not (size := int(float(found[1]) * 1024 ** (2 + "MGT".index(found[2])))):
+    if not (size := bytes_of(text, "MGT")):
         raise argparse.ArgumentTypeError(f"{text} is not a size such as 512M or 4G")
     return size
 

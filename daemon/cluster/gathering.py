@@ -18,8 +18,8 @@ from postline.daemon.cluster.context import Context
 from postline.daemon.cluster.layout import Layout
 from postline.daemon.cluster.peers import together
 from postline.daemon.cluster.portions import JobPart, Portion, Receipt, divided, whole
-from postline.daemon.history.revision import packed, unpacked_table
 from postline.daemon.http.replies import Refusal
+from postline.daemon.packing import packed, unpacked_table
 from postline.daemon.query.limits import QueryError
 from postline.daemon.query.messages import Need
 from postline.daemon.query.standpoint import Standpoint

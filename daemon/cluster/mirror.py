@@ -15,8 +15,9 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from postline.adapters.kafka.lasting import VALUE_BYTES_MAX
+from postline.adapters.syncing import sync_folder
 from postline.daemon.errors import UserError
-from postline.daemon.storage.files import FORMAT, check_format, forget_pages, read_json, sync_folder, write_json
+from postline.daemon.storage.files import FORMAT, check_format, forget_pages, read_json, write_json
 from postline.daemon.storage.frames import write_all
 
 POSITION = "position.json"

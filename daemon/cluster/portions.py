@@ -11,10 +11,10 @@ from postline.adapters.arrivals import Arrival, Decoded, Part
 from postline.adapters.sharding import shards_of
 from postline.daemon.commits import Progress
 from postline.daemon.entry import NO_ANSWERS
-from postline.daemon.history.revision import packed, unpacked, unpacked_table
 from postline.daemon.jobs.failures import StepFailure
 from postline.daemon.jobs.ledger import Tally, Token
 from postline.daemon.jobs.local_ledger import LocalLedger
+from postline.daemon.packing import packed, unpacked, unpacked_table
 from postline.daemon.service import Service
 from postline.daemon.surroundings import run_on
 

@@ -20,8 +20,8 @@ from postline.daemon.cluster.peers import Peers
 from postline.daemon.cluster.settings import FORMAT
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.copying import nothing, read_windows
-from postline.daemon.history.revision import packed, unpacked_table
 from postline.daemon.http.replies import Refusal
+from postline.daemon.packing import packed, unpacked_table
 from postline.daemon.surroundings import run_on
 from postline.views.events import Op, record_schema
 from postline.views.plan.program import Element, Program

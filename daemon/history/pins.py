@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import pyarrow as pa
 
-from postline.daemon.history.revision import Revision, packed, unpacked
+from postline.daemon.history.revision import Revision
 from postline.daemon.history.timeline import Timeline
+from postline.daemon.packing import packed, unpacked
 from postline.daemon.storage import entries
 from postline.daemon.storage.folder import DataFolder
 from postline.views.conforming import conformed, conformed_records

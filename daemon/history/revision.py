@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
-import pyarrow as pa
 
 NOT_YET = 1 << 62  # The commit of a revision that is still being worked out.
 
@@ -29,18 +28,3 @@ def encoded(revisions: Sequence[Revision]) -> bytes:
 
 def decoded(data: bytes) -> tuple[Revision, ...]:
     return msgspec.msgpack.decode(data, type=tuple[Revision, ...])
-
-
-def packed(records: pa.RecordBatch | pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, records.schema) as writer:
-        writer.write(records)
-    return bytes(sink.getvalue())
-
-
-def unpacked(data: bytes) -> pa.RecordBatch:
-    return pa.ipc.open_stream(data).read_next_batch()
-
-
-def unpacked_table(data: bytes) -> pa.Table:
-    return pa.ipc.open_stream(data).read_all()

@@ -14,12 +14,13 @@ import pyarrow as pa
 from postline.adapters import formats
 from postline.adapters.arrivals import Part
 from postline.adapters.files.names import label
-from postline.adapters.files.ordering import in_key_order
 from postline.adapters.files.output_folder import OutputFolder
 from postline.adapters.files.reading import InputFile
 from postline.adapters.files.settings import Input
 from postline.adapters.formats.blocks import FileError
+from postline.adapters.ordering import in_key_order
 from postline.adapters.settings import input_of, output_of, parse
+from postline.adapters.syncing import sync_folder
 from postline.daemon.jobs import sql
 from postline.daemon.jobs.command_log import CommandLog
 from postline.daemon.jobs.commands import Command, command_of, execute
@@ -32,7 +33,6 @@ from postline.daemon.jobs.runs import Run
 from postline.daemon.jobs.settings import Job, Step, Wait
 from postline.daemon.jobs.values import FILE, Values, fault_of, filled, filled_path, with_texts
 from postline.daemon.jobs.workplace import Workplace, seen_through
-from postline.daemon.storage.files import sync_folder
 from postline.daemon.surroundings import run_on
 from postline.views.plan.program import Element
 

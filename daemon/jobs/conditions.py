@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import shutil
 from collections.abc import Callable
 from functools import partial
@@ -16,16 +15,11 @@ from postline.daemon.jobs.inbox import AwaitedFile
 from postline.daemon.jobs.settings import Job, Wait
 from postline.daemon.jobs.values import Values, filled_path
 from postline.daemon.jobs.workplace import Workplace
+from postline.daemon.sizes import bytes_of
 
 _REST_SECONDS_MIN, _REST_SECONDS_USUAL, _REST_SECONDS_MAX = 0.02, 1.0, 30.0
 _REST_FACTOR = 4  # A query that is dear, and not only the first time, is asked less often.
-_UNITS = "KMGTP"
 _SHOWN_ROWS = 10
-
-
-def bytes_of(size: str) -> int | None:
-    found = re.fullmatch(rf"([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?) ?([{_UNITS}])I?B?", size.upper())
-    return int(float(found[1]) * 1024 ** (1 + _UNITS.index(found[2]))) if found else None
 
 
 def untrue_rows(lines: bytes) -> list[str]:

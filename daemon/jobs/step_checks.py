@@ -14,10 +14,10 @@ from postline.adapters.formats.writers import WRITERS
 from postline.adapters.settings import input_of, output_of, parse, within
 from postline.daemon.jobs import sql
 from postline.daemon.jobs.command_log import matches
-from postline.daemon.jobs.conditions import bytes_of
 from postline.daemon.jobs.settings import Step, StepTable, Wait
 from postline.daemon.jobs.values import names_in, with_texts
 from postline.daemon.query.limits import QueryError
+from postline.daemon.sizes import bytes_of
 from postline.views.faults import did_you_mean
 from postline.views.plan.program import Program
 from postline.views.plan.types import Kind

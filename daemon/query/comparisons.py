@@ -3,6 +3,8 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from postline.adapters.ordering import widened
+
 _COMPARISONS = {
     "=": "equal",
     "<>": "not_equal",
@@ -23,9 +25,3 @@ def satisfies(column: pa.ChunkedArray, operator: str, values: pa.Array) -> pa.Ch
     if operator != "in":
         return pc.call_function(_COMPARISONS[operator], [column, values[0]])
     return pc.is_in(widened(column), value_set=widened(values))
-
-
-def widened(values: pa.ChunkedArray | pa.Array) -> pa.ChunkedArray | pa.Array:
-    """With 64-bit decimals, Arrow's `is_in` fails, and its sorts fail or go by their bytes."""
-    kind = values.type
-    return values.cast(pa.decimal128(kind.precision, kind.scale)) if pa.types.is_decimal64(kind) else values

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from postline.adapters.formats import encode
 from postline.adapters.formats.convert import from_text
-from postline.daemon.query.comparisons import satisfies, widened
+from postline.adapters.ordering import sort_keys
+from postline.daemon.query.comparisons import satisfies
 from postline.daemon.query.limits import QueryError
 from postline.views.faults import did_you_mean
 from postline.views.plan.program import Element
@@ -48,15 +49,15 @@ class Choice:
 
     window: Element
     tests: Sequence[tuple[str, str, pa.Array]]
-    order: Sequence[tuple[str, str]]
+    order: Sequence[tuple[str, bool]]
 
 
 def choice_of(window: Element, asked: Asked) -> Choice:
-    order: dict[str, str] = {}
+    order: dict[str, bool] = {}
     for each in asked.sort:
-        order.setdefault(_column(window, each.column).name, "descending" if each.descending else "ascending")
+        order.setdefault(_column(window, each.column).name, each.descending)
     for column in window.key_columns:
-        order.setdefault(column.name, "ascending")
+        order.setdefault(column.name, False)
     return Choice(window, [_test(_column(window, term.column), term) for term in asked.where], [*order.items()])
 
 
@@ -109,17 +110,12 @@ class Arrangement:
 
     @cached_property
     def _head(self) -> pa.Array:
-        keys, ways = self._sort_keys()
+        keys, ways = sort_keys(self._rows, self._order)
         return pc.select_k_unstable(keys, min(self.count, _HEAD_ROWS), ways)
 
     @cached_property
     def _all(self) -> pa.Array:
-        return pc.sort_indices(*self._sort_keys())
-
-    def _sort_keys(self) -> tuple[pa.Table, list[tuple[str, str]]]:
-        """They go by number, since Arrow reads a name that starts with a dot as a path."""
-        keys = {str(place): widened(self._rows[name]) for place, (name, _) in enumerate(self._order)}
-        return pa.table(keys), [(str(place), way) for place, (_, way) in enumerate(self._order)]
+        return pc.sort_indices(*sort_keys(self._rows, self._order))
 
 
 def _taken(rows: pa.Table, places: pa.Array) -> pa.Table:

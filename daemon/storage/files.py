@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 from crc32c import crc32c
 
+from postline.adapters.syncing import sync_folder
 from postline.daemon.errors import UserError
 
 T = TypeVar("T")
@@ -37,14 +38,6 @@ def make_folder(path: Path) -> None:
         make_folder(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
         sync_folder(path.parent)
-
-
-def sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def forget_pages(descriptor: int) -> None:

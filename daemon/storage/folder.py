@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from postline.adapters.syncing import sync_folder
 from postline.daemon.errors import UserError
 from postline.daemon.storage.files import (
     FORMAT,
@@ -16,7 +17,6 @@ from postline.daemon.storage.files import (
     make_folder,
     read_json,
     remove_unfinished,
-    sync_folder,
     write_json,
 )
 from postline.daemon.storage.id_shelf import IdShelf

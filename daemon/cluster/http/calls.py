@@ -19,10 +19,10 @@ from postline.daemon.cluster.owner import Owner
 from postline.daemon.cluster.peers import together
 from postline.daemon.cluster.portions import Portion, Receipt
 from postline.daemon.commits import size_of
-from postline.daemon.history.revision import packed, unpacked
 from postline.daemon.http.access import Right, Route
 from postline.daemon.http.query import answered
 from postline.daemon.http.replies import Refusal
+from postline.daemon.packing import packed, unpacked
 from postline.daemon.query.limits import Limits
 from postline.daemon.query.log_prefix import LogPrefix
 from postline.daemon.query.messages import Need, Table

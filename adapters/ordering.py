@@ -1,4 +1,4 @@
-"""The order of rows in a file, so that the same rows always give the same bytes."""
+"""Rows in the order of their columns' values, so that the same rows always give the same file or page."""
 
 from collections.abc import Sequence
 
@@ -24,12 +24,17 @@ def in_order(rows: pa.Table, order: Order) -> pa.Table:
         return rows
     import pyarrow.compute as pc
 
-    keys = pa.table({str(place): _sortable(rows[name]) for place, (name, _) in enumerate(order)})
+    return rows.take(pc.sort_indices(*sort_keys(rows, order)))
+
+
+def sort_keys(rows: pa.Table, order: Order) -> tuple[pa.Table, list[tuple[str, str]]]:
+    """What to give Arrow's sorts. Columns go by number, since it reads a name that starts with a dot as a path."""
+    keys = pa.table({str(place): widened(rows[name]) for place, (name, _) in enumerate(order)})
     ways = [(str(place), "descending" if descends else "ascending") for place, (_, descends) in enumerate(order)]
-    return rows.take(pc.sort_indices(keys, ways))
+    return keys, ways
 
 
-def _sortable(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Arrow does not sort 64-bit decimals."""
+def widened(values: pa.ChunkedArray | pa.Array) -> pa.ChunkedArray | pa.Array:
+    """With 64-bit decimals, Arrow's `is_in` fails, and its sorts fail or go by their bytes."""
     kind = values.type
     return values.cast(pa.decimal128(kind.precision, kind.scale)) if pa.types.is_decimal64(kind) else values
