@@ -4,13 +4,13 @@ In:  watching (whole files) or following (a growing one) -> reading (formats, co
 Out: sink -> rolling (streams) or window_file -> claims (each output's place, kept beside its files)
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
 from postline.adapters.contract import Adapter, SettingsError
 from postline.adapters.files.settings import Input, Output, Settings
-from postline.adapters.settings import input_of, output_of, parse
+from postline.adapters.settings import inputs_of, outputs_of, parse
 from postline.views.plan.program import Element, Program
 
 T = TypeVar("T", Input, Output)
@@ -21,8 +21,8 @@ def build(name: str, settings: Mapping[str, object], program: Program, folder: P
     from postline.adapters.files.source import FileSource
 
     given = parse(settings, Settings, folder)
-    inputs = _checked("inputs", given.inputs, input_of, program)
-    outputs = _checked("outputs", given.outputs, output_of, program)
+    inputs = _checked(inputs_of(program, given.inputs))
+    outputs = _checked(outputs_of(program, given.outputs))
     if not inputs and not outputs:
         raise SettingsError('Name an input or an output, as in inputs.payments = { watch = "inbox" }.')
     watched = {each.watch.resolve() for _, each in inputs if each.watch}
@@ -33,14 +33,7 @@ def build(name: str, settings: Mapping[str, object], program: Program, folder: P
     return Adapter(FileSource(inputs) if inputs else None, FileSink(outputs) if outputs else None)
 
 
-def _checked(
-    section: str, tables: Mapping[str, T], find: Callable[[Program, str], Element], program: Program
-) -> list[tuple[Element, T]]:
-    found: dict[str, tuple[Element, T]] = {}
-    for name, table in tables.items():
-        element = find(program, name)
-        if element.name in found:
-            raise SettingsError(f"{element.name} is listed twice.", section, name)
-        table.check(element, (section, name))
-        found[element.name] = element, table
-    return list(found.values())
+def _checked(uses: list[tuple[Element, T, tuple[str, str]]]) -> list[tuple[Element, T]]:
+    for element, table, path in uses:
+        table.check(element, path)
+    return [(element, table) for element, table, _ in uses]

@@ -14,7 +14,7 @@ from postline.adapters.redis.sentinel import connection_of
 from postline.adapters.redis.settings import Input, Output, Settings
 from postline.adapters.redis.sink import RedisSink
 from postline.adapters.redis.source import RedisSource
-from postline.adapters.settings import input_of, output_of, parse
+from postline.adapters.settings import input_of, outputs_of, parse
 from postline.views.plan.program import Program
 
 
@@ -40,12 +40,9 @@ def _source(given: Settings, program: Program) -> RedisSource:
 def _sink(given: Settings, program: Program) -> RedisSink:
     windows: dict[str, WindowKeys] = {}
     streams: dict[str, OutputStream] = {}
-    for name, table in given.outputs.items():
-        element, path = output_of(program, name), ("outputs", name)
+    for element, table, path in outputs_of(program, given.outputs):
         if element.name == META_NAME:
             raise SettingsError(f"The key {given.prefix}:{META_NAME} is taken. Rename the view.", *path)
-        if element.name in windows or element.name in streams:
-            raise SettingsError(f"{element.name} is listed twice.", *path)
         if element.is_window:
             if msgspec.structs.replace(table, notify=False) != Output():
                 raise SettingsError(f"{element.name} is a window, whose only setting is notify.", *path)

@@ -10,14 +10,14 @@ from pathlib import Path
 from postline.adapters.contract import Adapter, SettingsError
 from postline.adapters.settings import parse
 from postline.adapters.sql.database import QueryDatabase, Session, TableDatabase
-from postline.adapters.sql.settings import Settings, inputs_of, outputs_of
+from postline.adapters.sql.settings import Settings, checked_inputs, output_tables
 from postline.adapters.sql.sink import SqlSink
 from postline.views.plan.program import Program
 
 
 def build(name: str, settings: Mapping[str, object], program: Program, folder: Path) -> Adapter:
     given = parse(settings, Settings, folder)
-    inputs, outputs = inputs_of(given, program), outputs_of(given, program)
+    inputs, outputs = checked_inputs(given, program), output_tables(given, program)
     if not inputs and not outputs:
         raise SettingsError('Name an input or an output, as in inputs.rates = { table = "rates" }.')
     queries, tables = _databases(given, folder)

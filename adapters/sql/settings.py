@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 
 from postline.adapters.contract import SettingsError
-from postline.adapters.settings import input_of, output_of
+from postline.adapters.settings import inputs_of, outputs_of
 from postline.adapters.tls import Tls
 from postline.views.operators.missing_keys import names_missing_key
 from postline.views.plan.lineage import selects_into
@@ -41,12 +41,9 @@ class Settings(msgspec.Struct):
     places_table: _Text = "postline_places"
 
 
-def inputs_of(settings: Settings, program: Program) -> list[tuple[Element, Input]]:
-    inputs: dict[str, tuple[Element, Input]] = {}
-    for name, given in settings.inputs.items():
-        element = input_of(program, name)
-        if element.name in inputs:
-            raise SettingsError(f"{element.name} is listed twice.", "inputs", name)
+def checked_inputs(settings: Settings, program: Program) -> list[tuple[Element, Input]]:
+    inputs = []
+    for element, given, (_, name) in inputs_of(program, settings.inputs):
         if (given.table is None) == (given.query is None):
             raise SettingsError("Give either a table or a query.", "inputs", name)
         kind, others = (
@@ -66,8 +63,8 @@ def inputs_of(settings: Settings, program: Program) -> list[tuple[Element, Input
                 "inputs",
                 name,
             )
-        inputs[element.name] = element, given
-    return list(inputs.values())
+        inputs.append((element, given))
+    return inputs
 
 
 def can_fetch(window: Element, program: Program) -> bool:
@@ -107,16 +104,14 @@ def _check_window(window: Element, given: Input, program: Program, name: str) ->
             raise SettingsError(reason, "inputs", name, "load")
 
 
-def outputs_of(settings: Settings, program: Program) -> list[tuple[Element, str]]:
+def output_tables(settings: Settings, program: Program) -> list[tuple[Element, str]]:
     """Each output and its table. A name of ours is in lower case, so that SQL finds it without quotes."""
-    outputs: dict[str, tuple[Element, str]] = {}
+    outputs = []
     taken = {settings.places_table.lower(): "the places"}
-    for name, given in settings.outputs.items():
-        element = output_of(program, name)
+    for element, given, path in outputs_of(program, settings.outputs):
         table = given.table or element.name.lower()
-        if element.name in outputs:
-            raise SettingsError(f"{element.name} is listed twice.", "outputs", name)
         if table.lower() in taken:
-            raise SettingsError(f"The table {table} already holds {taken[table.lower()]}.", "outputs", name)
-        taken[table.lower()], outputs[element.name] = element.name, (element, table)
-    return list(outputs.values())
+            raise SettingsError(f"The table {table} already holds {taken[table.lower()]}.", *path)
+        taken[table.lower()] = element.name
+        outputs.append((element, table))
+    return outputs
