@@ -113,7 +113,8 @@ def _show(arguments: argparse.Namespace, report: RunReport) -> None:
     lines += ["", table([*_rows(report.steps, "")])] if report.steps else []
     errors = [printable(f"{step.path}: {error}") for step in each_report(report.steps) for error in step.errors]
     lines += ["", *errors] if errors else []
-    lines += ["", printable(report.problem)] if report.problem else []
+    causes = tuple(f": {step.errors[0]}" for step in each_report(report.steps) if step.errors)
+    lines += ["", printable(report.problem)] if report.problem and not report.problem.endswith(causes) else []
     _print(arguments, report, [*lines, *_advice(report)])
 
 

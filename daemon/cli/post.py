@@ -33,6 +33,11 @@ def run(arguments: argparse.Namespace) -> int:
     for file in files:
         if file != "-" and not Path(file).exists():
             raise UserError(f"There is no file {file}. Nothing was posted.")
+        if _has_another_format(file):  # Or each line would be kept as a reject.
+            raise UserError(
+                f"By its name, {file} is not plain JSON Lines. Nothing was posted. Give such a file to a job's "
+                "`load` step, to the files adapter or to `postline batch`."
+            )
     commit = client.post(arguments.input, b"").commit  # So that a wrong name or URL fails before anything is read.
     counts, listed = Counter(dict.fromkeys(_OUTCOMES, 0)), []
     for file in files:
@@ -48,6 +53,14 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         print(", ".join(f"{count:,} {outcome}" for outcome, count in counts.items()))
     return 3 if counts["parked"] or counts["rejected"] else 0
+
+
+def _has_another_format(file: str) -> bool:
+    if Path(file).suffix in ("", ".jsonl", ".json"):  # The import below would double the time of a usual post.
+        return False
+    from postline.adapters.files.names import codec_of, format_of
+
+    return bool(codec_of(file)) or format_of(file) not in ("json", None)
 
 
 def _post_file(client: Client, name: str, file: str) -> Iterator[dict[str, Any]]:

@@ -64,7 +64,8 @@ class Attempt:
         input, path = input_of(self._ledger.program, table.into), filled_path(folder, table.load, self._values)
         if not await do(path.is_file):
             raise StepFailure(f"There is no file {label(path)}. To wait for it, set wait.file.")
-        if table.wait.file != table.load:
+        has_settled = self._trigger and self._trigger.version == await do(partial(version_of, path))
+        if table.wait.file != table.load and not has_settled:
             finished = Conditions(self._job, Wait(file=table.load), self._values, self._place, "")
             await finished.meet(partial(setattr, self._report, "held_by"))
             self._report.held_by = None

@@ -117,7 +117,9 @@ class _Builder:
     def _declare(self, name: str, value: str) -> None:
         if not NAME.fullmatch(name):
             raise SettingsError(f"{name} cannot name a value. Use up to 40 small letters, digits and _.")
-        if name in self._values or name == FILE:
+        if name == FILE:
+            raise SettingsError(f"The value {FILE} is kept for the file that `on_file` finds. Take another name.")
+        if name in self._values:
             raise SettingsError(f"The job has a value {name} already.")
         if fault := fault_of(name, value):
             raise SettingsError(fault)

@@ -15,7 +15,7 @@ from postline.adapters.settings import input_of, output_of, parse, within
 from postline.daemon.jobs import sql
 from postline.daemon.jobs.command_log import matches
 from postline.daemon.jobs.settings import Step, StepTable, Wait
-from postline.daemon.jobs.values import names_in, with_texts
+from postline.daemon.jobs.values import FILE, names_in, with_texts
 from postline.daemon.query.limits import QueryError
 from postline.daemon.sizes import bytes_of
 from postline.views.faults import did_you_mean
@@ -164,6 +164,7 @@ class StepChecks:
 
     def _value(self, key: str, name: str, hint: str) -> None:
         if name not in self._declared:
+            hint = " Only a job with `on_file` has it." if name == FILE else hint
             raise SettingsError(f"There is no value {name}.{did_you_mean(name, self._declared) or hint}", key)
         if name not in self._seen:
             raise SettingsError(f"This step must be after the one that gives {name}.", key)

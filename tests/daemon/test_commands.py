@@ -34,6 +34,12 @@ def refusal(*words):
     return done.stderr
 
 
+@pytest.mark.parametrize("name", ["moves.CSV", "moves.jsonl.gz"])
+def test_a_file_in_another_format_is_refused_before_any_line_is_posted(tmp_path, name):
+    (tmp_path / name).touch()
+    assert "is not plain JSON Lines. Nothing was posted." in refusal("post", "moves", tmp_path / name)
+
+
 def test_the_commands_that_init_prints_work(tmp_path):
     folder = tmp_path / "my ledger"
     commands = [shlex.split(line) for line in postline("init", folder).stdout.splitlines() if line.startswith("  ")]

@@ -71,6 +71,7 @@ def test_a_step_is_held_back_by_disk_space_until_the_run_times_out(daemon):
 def test_a_step_that_exits_0_with_errors_in_its_log_completes_with_errors(daemon):
     done = daemon.job("run", "roomy", "--set", "divisor=0")
     assert done.returncode == 3 and ": completed with errors\n" in done.stdout and "\x1b" not in done.stdout
+    assert done.stdout.count("division by zero") == 1
     ratio = Client(daemon.url).jobs.report("roomy").steps[2]
     assert (ratio.status, ratio.summary) == ("completed_with_errors", "exited 0")
     assert "division by zero" in ratio.errors[0]

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from postline.adapters.formats import blocks
 from postline.daemon.jobs import keeper
 from postline.daemon.jobs.failures import JobRefusal
+from postline.daemon.jobs.inbox import AwaitedFile
 from postline.daemon.jobs.local_ledger import LocalLedger
 from postline.daemon.jobs.schedule import DUE_MAX, Schedule
 from postline.daemon.jobs.store import FolderStore
@@ -305,6 +306,15 @@ async def test_a_file_starts_one_run_and_only_once_it_is_whole(tmp_path):
         runs = await rig.after_runs(4)
         assert [run.values["file"] for run in runs] == [f"{inbox}/{name}.csv" for name in "bacc"]
         assert await rig.balances() == {"A": "3.00", "B": "1.00", "C": "1.00", "D": "1.00"}
+
+
+@in_loop
+async def test_the_file_that_started_a_run_does_not_have_to_settle_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(AwaitedFile, "obstacle", lambda _: "a second wait")
+    (tmp_path / "m.csv").write_text("account,amount\nA,1\n")
+    async with rigged(tmp_path, steps('load = { load = "{file}", into = "moves" }', top='on_file = "*.csv"')) as rig:
+        await rig.after_runs(1)
+        assert await rig.balances() == {"A": "1.00"}
 
 
 @in_loop

@@ -36,6 +36,7 @@ def faults(settings):
         ("timeout_seconds = 0", "> 0"),
         ("timeout_seconds = nan", "> 0"),
         ('values.date = "today"', "has a value date already"),
+        ('values.file = "a.csv"', "kept for the file that `on_file` finds"),
         ('values.PATH = "."', "cannot name a value"),
     ],
 )
@@ -51,6 +52,7 @@ def test_faults_of_a_job(setting, message):
         ('after = ["first"]', "A step has one of"),
         ('run = ":", post = "moves"', "A step has one of"),
         ('run = ":", into = "moves"', "This goes with load"),
+        ('load = "{file}", into = "moves"', "Only a job with `on_file` has it"),
         ("run = []", "This is empty"),
         ("steps = {}", "Give it a step"),
         ('run = ":", after = ["frist"]', "Did you mean first?"),
