@@ -5,11 +5,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
 from postline.daemon.commits import Commit
 from postline.daemon.storage import entries
 from postline.daemon.storage.files import creating, forget_pages, numbered, numbered_path
-from postline.daemon.storage.frames import Framer, FrameReader, FrameWriter, write_all, write_heading
+from postline.daemon.storage.frames import Framer, FrameReader, write_all, write_heading
 from postline.daemon.storage.segments import SEGMENT, START, Segments
+from postline.daemon.storage.uncached import UncachedWriter
 from postline.daemon.storage.watermark import WATERMARK, move_watermark, write_watermark
 
 SEGMENT_BYTES = 64 << 20
@@ -39,7 +42,7 @@ class SegmentLog(Segments):
 
     def __init__(self, folder: Path, log_id: str, known_commit: int) -> None:
         super().__init__(folder, log_id, known_commit)
-        path = self._last_path
+        path, self._uncached = self._last_path, UncachedWriter()
         if torn := path.stat().st_size - self._whole_bytes:
             _logger.warning("Cut %d bytes of an unfinished commit from %s.", torn, path)
             os.truncate(path, self._whole_bytes)
@@ -95,4 +98,7 @@ class SegmentLog(Segments):
 
     def _append_to(self, path: Path, marker: bytes) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
-        self._writer = FrameWriter(self._descriptor, marker)
+        self._writer = Framer(self._put, marker, os.fstat(self._descriptor).st_size)
+
+    def _put(self, buffers: Sequence[bytes | pa.Buffer]) -> None:
+        self._uncached.write(self._descriptor, self._writer.offset, buffers)
