@@ -14,7 +14,7 @@ from postline.adapters.contract import Unavailable
 from postline.adapters.kafka.batches import Framed, seal
 from postline.adapters.kafka.wire import Cluster, Edge, Identity, Partition
 
-_QUEUED_BYTES_MAX, _REQUEST_BYTES_MAX, _IN_FLIGHT_BYTES_MAX = 256 << 10, 2 << 20, 8 << 20
+_QUEUED_BYTES_MAX, _REQUEST_BYTES_MAX, _IN_FLIGHT_BYTES_MAX = 256 << 10, 2 << 20, 4 << 20
 _ABORT_SECONDS_MAX = 2
 
 
