@@ -104,7 +104,10 @@ class Buffer:
         give(FULL)
 
     def grow(self, wanted_bytes: int) -> None:
-        capacity = max(wanted_bytes + _LIKELY_ROW_BYTES * self._arena.event_rows.held, 2 * self.capacity.held)
+        self.resize(max(wanted_bytes + _LIKELY_ROW_BYTES * self._arena.event_rows.held, 2 * self.capacity.held))
+
+    def resize(self, capacity: int) -> None:
+        """To more than it has."""
         self.adopt(self._arena.memory.grown(self.memory, capacity), capacity)
 
     def replace(self, capacity: int) -> None:

@@ -92,10 +92,14 @@ class IdTable:
         self.count.held, self._bits.held = old.count.held, old._bits.held
 
     def _grow(self, wanted: int) -> None:
+        """In place, since fresh memory costs more than moving the entries does."""
         if 8 * wanted > 5 << self._bits.held:
-            old, self._bits.held = self._slots.view(), (8 * wanted // 5).bit_length()
-            self._slots.replace(self._size_bytes())
-            _add(self._slots.view(), self._bits.held, old)
+            old_bytes, self._bits.held = self.size_bytes, (8 * wanted // 5).bit_length()
+            first = self._slots.memory[: min(old_bytes, 2 * _OVERFLOW_SLOTS * ENTRY_BYTES)]
+            self._slots.memory[: len(first)] = bytes(len(first))
+            self._slots.resize(self._size_bytes())
+            _spread(self._slots.view(), self._bits.held, len(first) // ENTRY_BYTES, old_bytes // ENTRY_BYTES)
+            _add(self._slots.view(), self._bits.held, first)
 
 
 def _home(bits: Int, mark: Int) -> Int:
@@ -123,6 +127,20 @@ def _add(arguments: Arguments) -> Int:
             slot.write(0, entry)
             added.value += 1
     return added.value
+
+
+@Kernel
+def _spread(arguments: Arguments) -> None:
+    """Move the entries in some slots to their homes in a table that has grown, the last first.
+
+    No entry lies as far as _OVERFLOW_SLOTS from its home. So from twice that on, each new home lies among moved ones.
+    """
+    slots, bits, start, stop = arguments.span(), *(arguments.integer() for _ in range(3))
+    with count(start - 1, start=stop - 1, step=-1) as n, when((entry := slots.item(n, ENTRY_BYTES)).get(0) != 0):
+        mark, verdict = entry.load(0, 128), entry.get(2)
+        entry.fill()
+        (slot := _find(slots, bits, mark)).store(0, mark)
+        slot.set(2, verdict)
 
 
 @Kernel
