@@ -16,7 +16,7 @@ import pyarrow as pa
 from postline.adapters.arrivals import Decoded, Messages
 from postline.adapters.formats.convert import Converter
 from postline.adapters.formats.fields import RECORD_BYTES_MAX, Fields, Refusal, slot_names
-from postline.adapters.formats.json_syntax import UNESCAPE
+from postline.adapters.formats.json_syntax import UNESCAPE, UNESCAPE_SLACK_BYTES
 from postline.adapters.formats.lines import split_json
 from postline.adapters.formats.lists import ListConverter
 from postline.adapters.formats.paths import NO_COLUMNS, Level
@@ -79,7 +79,7 @@ class JsonDecoder:
             if doubtful:
                 declined.update(memoryview(notes).cast("q")[TOTALS.size // 8 :][:doubtful])
         if has_escapes:
-            unescaped = pa.allocate_buffer(fields.text_bytes)
+            unescaped = pa.allocate_buffer(fields.text_bytes + UNESCAPE_SLACK_BYTES)
             fields.rewritten += memoryview(unescaped)[: UNESCAPE(fields.words, data, unescaped)]
         for source, target in self._copies:
             fields.copy(source, target)

@@ -1,8 +1,10 @@
 """Steps over the pieces of JSON, in machine code. What a Cursor steps over is valid, and it gives up on all else."""
 
+from string import hexdigits
+
 from postline.adapters.formats.fields import FORM_MASK, NESTING_MAX, Form, field_extent, field_word
 from postline.adapters.formats.peek import peek
-from postline.views.functions.scalars import digit_bits, lower_case
+from postline.views.functions.scalars import digit_bits
 from postline.views.staging import (
     Arguments,
     Block,
@@ -24,6 +26,8 @@ from postline.views.staging import (
 )
 
 _MEANINGS = bytes(dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True)).get(byte, 0) for byte in range(256))
+_HEXADECIMAL = bytes(int(chr(byte), 16) if chr(byte) in hexdigits else 255 for byte in range(256))
+UNESCAPE_SLACK_BYTES = 32  # Plain text is copied so many at a time.
 
 
 class Cursor:
@@ -182,10 +186,9 @@ def _escape(data: Span, at: Int) -> Int:
     with count(12, step=6) as unit, block() as read:
         with block() as malformed:
             malformed.leave(text.load(unit, 16) != int.from_bytes(b"\\u", "little"))
-            with count(unit + 6, start=unit + 2) as n:
-                digit, letter = text.byte(n) - ord("0"), lower_case(text.byte(n)) - ord("a")
-                malformed.leave(~digit.below(10) & ~letter.below(6))
-                code.value = code.value << 4 | select(digit.below(10), digit, letter + 10)
+            a, b, c, d = (Span.constant(_HEXADECIMAL).byte(text.byte(unit + n)) for n in range(2, 6))
+            malformed.leave(a | b | c | d > 15)
+            code.value = code.value << 16 | a << 12 | b << 8 | c << 4 | d
             read.leave(code.value.between(0xD800, 0xDFFF) | (unit > 0))
             give(code.value << 8 | 6)
         give(0)
@@ -194,29 +197,27 @@ def _escape(data: Span, at: Int) -> Int:
 
 
 def _unescape(arguments: Arguments) -> Int:
-    """Rewrites each ESCAPED field, and gives the bytes used."""
+    """Rewrites each ESCAPED field, and gives the bytes used. It may write UNESCAPE_SLACK_BYTES beyond those."""
     words, data, out, written = arguments.span(), arguments.span(), arguments.span(), Var(Int.of(0))
-
-    def put(byte: Int) -> None:
-        out.set_byte(written.value, byte)
-        written.value += 1
-
     with count(words.length >> 3) as n, when(words.get(n) & FORM_MASK == Form.ESCAPED):
         (start, length), first = field_extent(words.get(n)), written.value
         at = Var(start)
         with loop() as text:
+            ahead = peek(data, at.value).part(0, UNESCAPE_SLACK_BYTES)
+            plain = ahead.matches(0, UNESCAPE_SLACK_BYTES, any_of=b"\\").trailing_zeros().min(UNESCAPE_SLACK_BYTES)
+            out.write(written.value, ahead)
+            written.value += plain.min(start + length - at.value)
+            at.value += plain
             text.leave(at.value >= start + length)
-            with when(data.byte(at.value) != ord("\\"), likely=True):
-                put(data.byte(at.value))
-                at.value += 1
-                text.repeat()
+            text.repeat(plain == UNESCAPE_SLACK_BYTES)
             escape = _escape(data, at.value)
             code = escape >> 8
             at.value += escape & 0xFF
             tail = (code >= 0x80).as_int() + (code >= 0x800).as_int() + (code >= 0x10000).as_int()
-            put(Int.of(0xF0E0C000) >> 8 * tail | code >> 6 * tail)
-            with count(-6, start=6 * tail - 6, step=-6) as shift:
-                put(code >> shift & 0x3F | 0x80)
+            lead = (Int.of(0xF0E0C000) >> 8 * tail | code >> 6 * tail) & 0xFF
+            sixes = code >> 12 & 0x3F | (code >> 6 & 0x3F) << 8 | (code & 0x3F) << 16 | 0x808080
+            out.store(written.value, lead | sixes >> 8 * (3 - tail) << 8)
+            written.value += tail + 1
         words.set(n, field_word(Int.of(Form.SCALAR), data.length + first, written.value - first))
     return written.value
 
