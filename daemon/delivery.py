@@ -6,6 +6,7 @@ A publication shows all of these at one commit. Only a long catch-up publishes s
 """
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -163,7 +164,7 @@ class Delivery:
         } | {window for window, each in shapes.items() if each.changed_at}
         self._outbox.open(min(self._places.values(), default=self._loop.durable))
         self._taken_at = self._rewatched_at
-        self._is_new, self._published_at = True, self._loop.clock.steady()
+        self._is_new, self._published_at = True, -math.inf
         self._note_delivered(0 if self._refills else self._outbox.taken)
         self.connection.mark_up()
 
@@ -222,9 +223,12 @@ class Delivery:
         while self._outbox.taken < commit:
             await self._send_step(commit)
         changes = self._deletions.take(rows, self._refills)
-        if changes or self._sent_bytes or self._places_are_old():
+        has_news = self._sent_bytes or any(change.rows.num_rows for change in changes)
+        if changes or has_news or self._places_are_old():
             await self._show(self._outputs, changes)
-        self._refills, self._is_new, self._published_at = set(), False, self._loop.clock.steady()
+        if has_news:  # So the first records of a backlog are shown at once.
+            self._published_at = self._loop.clock.steady()
+        self._refills, self._is_new = set(), False
         self._note_delivered(commit)
 
     async def _take_rows(self) -> tuple[int, dict[str, pa.Table]]:

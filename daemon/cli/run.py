@@ -70,10 +70,12 @@ def _fill_in(arguments: argparse.Namespace, environment: Mapping[str, str]) -> l
 
 
 def _serve(arguments: argparse.Namespace, is_json: bool) -> None:
+    from postline.daemon.code_cache import use_code_cache
     from postline.daemon.configuration import load
     from postline.daemon.http.access import Gate
     from postline.daemon.http.server import Listener
 
+    use_code_cache(os.environ)
     address = arguments.listen or DEFAULT_ADDRESS
     listener = Listener(address, Gate(address, os.environ), _tls(arguments.tls_certificate, arguments.tls_key))
     configuration = replace(load(arguments.program, os.environ), show_local=arguments.show_local)

@@ -200,7 +200,7 @@ async def test_a_sink_that_catches_up_lets_intake_add_only_half_a_step(tmp_path,
 
 
 @in_loop
-async def test_a_backlog_is_published_by_the_clock_and_at_its_end(tmp_path):
+async def test_a_backlog_is_published_at_its_start_by_the_clock_and_at_its_end(tmp_path):
     sink, hand = MemorySink("journal", "balances"), HandClock()
     async with running(tmp_path, sinks=[sink], clock=hand.clock) as service:
         await post(service, "accounts", account("A"))
@@ -210,7 +210,7 @@ async def test_a_backlog_is_published_by_the_clock_and_at_its_end(tmp_path):
             await post(service, "moves", move(number), backlog=number < 9)
             await settle(service)
         await delivered(service)
-        assert [records for _, records, _ in sink.publications[1:]] == [[0, 1, 2, 3, 4, 5], [6, 7, 8, 9]]
+        assert [records for _, records, _ in sink.publications[1:]] == [[0], [1, 2, 3, 4, 5], [6, 7, 8, 9]]
 
 
 @in_loop

@@ -9,7 +9,7 @@ from llvmlite import binding
 
 from postline.views.engine import Engine
 from postline.views.sql import compile_program
-from postline.views.staging import Kernel, compile_quickly, module, shared
+from postline.views.staging import Kernel, compile_quickly, machine_code, shared
 
 
 @Kernel
@@ -31,7 +31,9 @@ def test_wide_integers_and_doubles_convert_as_in_python(number):
 
 def test_code_that_was_compiled_quickly_is_optimised_before_it_runs_outside_the_block(monkeypatch):
     optimised = []
-    monkeypatch.setattr(module, "_optimise", lambda code, _: optimised.append(code))
+    make = machine_code._object_file
+    monkeypatch.setattr(machine_code, "_store", None)
+    monkeypatch.setattr(machine_code, "_object_file", lambda *given: optimised.extend(given[2][:1]) or make(*given))
     double = shared(lambda number: number * 2)
     kernel = Kernel(lambda arguments: double(arguments.span().length))
     with compile_quickly():

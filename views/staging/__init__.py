@@ -14,6 +14,7 @@ code, on values such as Int and Bool. Memory is reached only through a Span, who
 
 from postline.views.staging.callback import Callback
 from postline.views.staging.control import Block, Var, block, count, either, ensure, give, loop, when
+from postline.views.staging.machine_code import keep_code_in
 from postline.views.staging.memory import ARGUMENT_BYTES, Address, Arguments, Packed, Span
 from postline.views.staging.module import Cell, Cells, Kernel, compile_quickly, routine, shared
 from postline.views.staging.values import FALSE, TRUE, Bool, Float, Int, Value, all_of, any_of, select
@@ -44,6 +45,7 @@ __all__ = [
     "either",
     "ensure",
     "give",
+    "keep_code_in",
     "loop",
     "routine",
     "select",

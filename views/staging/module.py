@@ -12,14 +12,14 @@ import threading
 from array import array
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, wraps
+from functools import wraps
 from typing import Any, ParamSpec
 
 import pyarrow as pa
-from llvmlite import binding
 
 from postline.views.staging.control import give
 from postline.views.staging.function import BRANCH_WEIGHTS, CELLS, Function, current
+from postline.views.staging.machine_code import MachineCode
 from postline.views.staging.memory import NULL, Address, Arguments, Packed, Span
 from postline.views.staging.values import Int, Value, call, listed
 
@@ -28,16 +28,7 @@ Body = Callable[[Arguments], Int | None]
 
 _compiling = threading.RLock()
 _is_optimising = True
-_numbers = itertools.count()
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)  # Releases the GIL.
-
-
-@cache
-def _host() -> tuple[Any, str, str]:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    target = binding.Target.from_triple(binding.get_process_triple())
-    return target, binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
 
 
 @contextmanager
@@ -52,16 +43,6 @@ def compile_quickly() -> Iterator[None]:
         _is_optimising = was_optimising
 
 
-def _optimise(code: binding.ModuleRef, machine: binding.TargetMachine) -> None:
-    """Staging has already specialised and inlined. LLVM's full pipeline takes ten times as long, to gain little."""
-    passes = binding.create_new_module_pass_manager()
-    passes.add_simplify_cfg_pass()
-    passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(code, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2)))
-
-
 class Module:
     """Functions that are compiled together."""
 
@@ -69,11 +50,12 @@ class Module:
         self.globals = {"llvm.trap": "declare void @llvm.trap()"}  # The text of each, by name.
         self.routines: dict[Hashable, str] = {}
         self.cells = cells or Cells()
-        self._engine: Any = None
+        self.code: MachineCode
+        self._numbers = itertools.count()  # Its own, so that the same functions always give the same text.
 
     def define(self, name: str, arguments: Sequence[object], body: Callable[..., Int | None], linkage: str = "") -> str:
         """Write a function for arguments like these: staged ones become its parameters, others are built in."""
-        name, registers = re.sub(r"[^\w.]", "", f"{name}.{next(_numbers)}"), (f"%p{n}" for n in itertools.count())
+        name, registers = re.sub(r"[^\w.]", "", f"{name}.{next(self._numbers)}"), (f"%p{n}" for n in itertools.count())
 
         def parameter(argument: object) -> object:
             if isinstance(argument, Span):
@@ -98,19 +80,8 @@ class Module:
 
     def compile(self) -> None:
         with _compiling:
-            target, cpu, features = _host()
-            machine = target.create_target_machine(cpu=cpu, features=features, opt=2 * _is_optimising, jit=True)
-            target_lines = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-            code = binding.parse_assembly(target_lines + self.text())
-            code.verify()
-            if _is_optimising:
-                _optimise(code, machine)
-            self._engine = binding.create_mcjit_compiler(code, machine)
-            self._engine.finalize_object()
+            self.code = MachineCode(self.text(), is_optimised=_is_optimising)
         self.globals, self.routines = {}, {}
-
-    def address_of(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
 
 
 class Entry:
@@ -120,7 +91,7 @@ class Entry:
 
     def __call__(self, *arguments: int | pa.Buffer | bytes | Packed | None) -> int:
         if self._function is None:
-            self._function = _ENTRY(self._module.address_of(self._name))
+            self._function = _ENTRY(self._module.code.address_of(self._name))
         packed = Packed(arguments)
         return self._function(self._module.cells.words.buffer_info()[0], packed.address, packed.size)
 
@@ -239,8 +210,7 @@ def shared(body: Callable[P, Int | None]) -> Callable[P, Int]:
                 module = Module()
                 name = module.define(body.__qualname__, arguments, body)
                 module.compile()
-                binding.add_symbol(name, module.address_of(name))
-                compiled[key] = name, module
+                compiled[key] = module.code.export(name), module
         return Int(call(compiled[key][0], "i64", NULL, *_staged(arguments)))
 
     return caller  # type: ignore[return-value]
