@@ -9,17 +9,32 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from postline.adapters.contract import Unavailable
+from postline.adapters.contract import Halted, Unavailable
 from postline.adapters.kafka.lasting import VALUE_BYTES_MAX, LastingPartition
 from postline.daemon.cluster.portions import Portion, Receipt
 from postline.daemon.commits import Progress
-from postline.daemon.connection import Connection
+from postline.daemon.connection import Connection, State
 from postline.daemon.http.replies import Refusal
+from postline.daemon.storage.files import FORMAT
 from postline.daemon.surroundings import Signal
 
 BOARD = "(board)"
 _OFFSET, _MORE, _LAST = "offset", b"more", b"last"
 _WAIT_MS, _RECEIPTS_KEPT = 500, 8
+
+
+class _Heading(msgspec.Struct):
+    format: int
+
+
+def read_notice(data: bytes) -> Portion:
+    """Raises Halted, since a shard that skipped one would differ from the others."""
+    try:
+        if (version := msgspec.msgpack.decode(data, type=_Heading).format) > FORMAT:
+            raise Halted(f"A notice has format {version}, and this Postline reads up to {FORMAT}. Run a newer release.")
+        return msgspec.msgpack.decode(data, type=Portion)
+    except msgspec.DecodeError:
+        raise Halted("The last partition of the cluster's topic holds a record that Postline did not write.") from None
 
 
 class BoardWriter:
@@ -66,8 +81,10 @@ class BoardReader:
         await self.connection.maintain(self._follow, self._close)
 
     async def receipt(self, offset: int) -> Receipt | None:
-        """Once the notice is posted. There is none if an earlier owner posted it."""
-        await self._changed.until(lambda: self._posted >= offset)
+        """Once the notice is posted. There is none if an earlier owner posted it. Raises Refusal."""
+        await self._changed.until(lambda: self._posted >= offset or self.connection.state is State.HALTED)
+        if self._posted < offset:
+            raise Refusal(503, f"It has stopped reading such posts. {self.connection.problem}")
         return self._receipts.get(offset)
 
     async def _follow(self) -> None:
@@ -79,7 +96,7 @@ class BoardReader:
             for key, value, end in records:
                 pieces.append(value)
                 if key == _LAST:
-                    portion, pieces = msgspec.msgpack.decode(b"".join(pieces), type=Portion), []
+                    portion, pieces = read_notice(b"".join(pieces)), []
                     self._receipts[end] = await self._post(portion, {BOARD: {_OFFSET: end}})
                     self._receipts = dict([*self._receipts.items()][-_RECEIPTS_KEPT:])
                     self._posted = end

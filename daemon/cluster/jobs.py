@@ -88,8 +88,11 @@ class _SplitLedger:
     async def post(self, token: Token, content: int, input: Element, parts: Iterator[Part]) -> Tally:
         rows, counts, reasons = Counter[str](), dict[str, dict[str, int]](), dict[str, None]()
 
+        def worst() -> dict[str, int]:
+            return max(counts.values(), key=lambda each: (each["rejected"], each["parked"]), default={})
+
         def next_of(shard: str) -> JobPart:
-            return JobPart(token, content, rows[shard], counts.get(shard, {}))
+            return JobPart(token, content, rows[shard], counts.get(shard, {}) if input.common_key else worst())
 
         while part := await run_on(self._context.background, partial(next, parts, None)):
             posted = await _failing(gathering.post(self._context, input, part, next_of)) if part.decoded.records else {}
@@ -102,8 +105,7 @@ class _SplitLedger:
                     reasons |= dict.fromkeys(receipt.tally.reasons[: REASONS_MAX - len(reasons)])
         if input.common_key:
             return Tally({name: sum(each[name] for each in counts.values()) for name in OUTCOMES}, [*reasons])
-        worst = max(counts.values(), key=lambda each: (each["rejected"], each["parked"]), default={})
-        return Tally(dict.fromkeys(OUTCOMES, 0) | worst, [*reasons])
+        return Tally(dict.fromkeys(OUTCOMES, 0) | worst(), [*reasons])
 
     async def has_posted(self, token: Token) -> bool:
         return bool(await self._inquire(Inquiry("posted", token)))

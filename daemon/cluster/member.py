@@ -11,6 +11,7 @@ from pathlib import Path
 
 from postline.adapters.contract import Halted, Unavailable
 from postline.adapters.kafka.lasting import lasting_topic
+from postline.adapters.secrets import concealed
 from postline.daemon.cluster.context import Context
 from postline.daemon.cluster.http.dispatch import Dispatcher
 from postline.daemon.cluster.http.routes import routes
@@ -50,7 +51,11 @@ async def serve(
     programs = Programs(configuration, storage)
     token = _checked(configuration, programs, data, listener)
     import_exits(configuration.program)
-    await programs.begin()
+    try:
+        await asyncio.to_thread(storage.prepare, is_first_start=not (data / SHARDS).exists())
+        await programs.begin()
+    except OSError as error:
+        raise UserError(f"Shared storage cannot be used: {concealed(str(error))}") from None
     async with AsyncExitStack() as stack:
         make_folder(data / SHARDS)
         make_private(data)

@@ -67,6 +67,7 @@ class Owner:
         self.board = BoardReader(context.partition(None), recovery.progress, self.poster.post)
         self.board_writer = BoardWriter(context.partition(None))
         self.in_turn = asyncio.Lock()  # On the head: for each post to the board, and each apply.
+        self.jobs_problem: str | None = None
         self._outcome: tuple[str, Report | str] | None = None  # Of the last program that it tried to go on to.
 
     def obstacles(self) -> list[str]:
@@ -77,7 +78,7 @@ class Owner:
 
     async def run(self, stop: asyncio.Event) -> None:
         """Until it has stopped cleanly. Raises Lost."""
-        await self.service.jobs.use(self._configuration.jobs)
+        await self._load_jobs()
         serving = asyncio.create_task(self.service.run(stop))
         chores = [self._keep_noting(), self._keep_sharing_places(), self._keep_current()]
         tasks = [*map(asyncio.create_task, chores)]
@@ -113,8 +114,22 @@ class Owner:
             return (delivery.delivered or 0) >= commit
         return True
 
+    async def _load_jobs(self) -> None:
+        """Not while the storage is away, since a job that fails to read its state never tries again."""
+        try:
+            if self._configuration.jobs:
+                await run_on(self._context.background, partial(self._context.storage.names, "jobs"))
+        except OSError as error:
+            self.jobs_problem = f"The jobs wait for their state: {error}"
+        else:
+            await self.service.jobs.use(self._configuration.jobs)
+            self.jobs_problem = None
+
     async def _keep_current(self) -> None:
         programs = self._context.programs
+        while self.jobs_problem:
+            await asyncio.sleep(_PLACES_SECONDS)
+            await self._load_jobs()
         while True:
             await programs.changed.until(lambda: not self._is_settled())
             last = programs.last
@@ -189,5 +204,5 @@ async def take_over(shard: str, context: Context, standby: Standby) -> None:
     await standby.catch_up()
     try:
         await run_on(context.background, partial(fetch_places, context.storage, folder.log_id, folder.path))
-    except OSError as error:
+    except (OSError, msgspec.DecodeError) as error:
         _logger.warning("The sinks' places cannot be fetched, so some may send records again: %s", error)

@@ -16,6 +16,7 @@ from postline.daemon.jobs.ledger import Tally, Token
 from postline.daemon.jobs.local_ledger import LocalLedger
 from postline.daemon.packing import packed, unpacked, unpacked_table
 from postline.daemon.service import Service
+from postline.daemon.storage.files import FORMAT
 from postline.daemon.surroundings import run_on
 
 _ORIGINAL, _POSITION = "_original", "_position"
@@ -36,6 +37,7 @@ class Portion(msgspec.Struct):
     refusals: bytes
     ignored_fields: int
     job: JobPart | None = None
+    format: int = FORMAT  # Since the board keeps it for good.
 
     def part(self) -> Part:
         records = unpacked(self.records)

@@ -126,6 +126,8 @@ class Programs:
 
     async def _use(self, programs: list[Applied]) -> None:
         await self.configuration(programs[-1])
+        for retired in {each.id for each in self._applied} - {each.id for each in programs}:
+            self._configurations.pop(retired, None)
         self._applied = programs
         self.changed.notify()
 

@@ -58,7 +58,7 @@ class Replica:
         while True:
             try:
                 if is_doubtful:
-                    await self._fence()
+                    await self._fence(last if is_on_disk else None)
                 if self.mirror.position.epoch != last.epoch:
                     raise Lost
                 if last.commit is None or last.commit > self.mirror.position.commit:
@@ -71,13 +71,13 @@ class Replica:
     def close(self) -> None:
         self._partition.close()
 
-    async def _fence(self) -> None:
+    async def _fence(self, on_disk: Chunk | None = None) -> None:
         if not await self._membership.confirm(self._shard):
             raise Lost
         self._partition.close()
         end = await self._partition.fence()
         while self.mirror.position.offset < end:
-            await self._pull()
+            await self._pull(on_disk)
         self._note_success()
 
     async def _write(self, chunks: Chunks, is_on_disk: bool = False) -> None:
@@ -85,9 +85,12 @@ class Replica:
         self._note_success()
         await run_on(self._disk, partial(self.mirror.write, [] if is_on_disk else chunks, offset))
 
-    async def _pull(self) -> int:
+    async def _pull(self, on_disk: Chunk | None = None) -> int:
+        """`on_disk` is of a file that is being sent from here. To copy its start back would cut off the rest."""
         records, offset, end = await self._partition.read(self.mirror.position.offset, _WAIT_MS)
         chunks = [(read_chunk(key, self.mirror.folder), [value]) for key, value, _ in records]
+        if on_disk:
+            chunks = [each for each in chunks if (each[0].epoch, each[0].file) != (on_disk.epoch, on_disk.file)]
         if offset > self.mirror.position.offset:
             await run_on(self._disk, partial(self.mirror.write, chunks, offset))
         return end

@@ -56,7 +56,8 @@ class Shard:
                     async with self._life(mirror) as (replica, executors):
                         await self._live(replica, executors, saving)
                 except Lost:
-                    _logger.warning("Shard %s has another owner now.", self.name)
+                    fate = "is left without a last flush" if self.stop.is_set() else "has another owner now"
+                    _logger.warning("Shard %s %s.", self.name, fate)
                 if not context.stop.is_set():
                     gc.unfreeze()
                     gc.collect()

@@ -67,8 +67,9 @@ def share_places(storage: SharedStorage, log_id: str, places: Mapping[str, bytes
 def fetch_places(storage: SharedStorage, log_id: str, data: Path) -> None:
     if (stored := storage.read(f"{log_id}/places")) is None:
         return
+    places = msgspec.msgpack.decode(stored, type=dict[str, bytes])
     for path in (data / "places").iterdir():
         path.unlink()
-    for name, content in msgspec.msgpack.decode(stored, type=dict[str, bytes]).items():
+    for name, content in places.items():
         with creating(data / "places" / Path(name).name) as descriptor:
             write_all(descriptor, [content])

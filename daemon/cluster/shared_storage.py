@@ -30,8 +30,16 @@ class SharedStorage:
         except (pa.ArrowException, OSError) as error:
             raise UserError(f"cluster.storage cannot be opened: {concealed(str(error))}") from None
         self._root = f"{root.rstrip('/')}/{group}"
+        self._is_local = isinstance(self._files, fs.LocalFileSystem)
+
+    def prepare(self, *, is_first_start: bool) -> None:
+        """Only a member's first start makes the folder. Later, one that is missing has been unmounted or moved."""
+        if self._is_local and is_first_start:
+            make_folder(Path(self._root))
+        self._check()
 
     def names(self, folder: str) -> list[str]:
+        self._check()
         found = self._files.get_file_info(fs.FileSelector(f"{self._root}/{folder}", allow_not_found=True))
         return sorted(each.base_name for each in found if each.is_file and not is_unfinished(Path(each.base_name)))
 
@@ -40,6 +48,7 @@ class SharedStorage:
             with self._files.open_input_stream(f"{self._root}/{name}", compression=None) as file:
                 return bytes(file.read())
         except FileNotFoundError:
+            self._check()
             return None
 
     def write(self, name: str, content: bytes) -> None:
@@ -60,13 +69,19 @@ class SharedStorage:
         with suppress(FileNotFoundError):
             self._files.delete_file(f"{self._root}/{name}")
 
+    def _check(self) -> None:
+        """Or it would pass for empty, and what was written meanwhile would be hidden when it came back."""
+        if self._is_local and not Path(self._root).is_dir():
+            raise OSError(f"{self._root} is missing. Mount it, or if it is lost for good, make that folder.")
+
     @contextmanager
     def _creating(self, name: str) -> Iterator[IO[bytes]]:
         """Arrow's local files are neither private nor synced, and show before they are whole."""
         path = f"{self._root}/{name}"
-        if is_local := isinstance(self._files, fs.LocalFileSystem):
+        self._check()
+        if self._is_local:
             make_folder(Path(path).parent)
-        with _local(Path(path)) if is_local else self._files.open_output_stream(path, compression=None) as file:
+        with _local(Path(path)) if self._is_local else self._files.open_output_stream(path, compression=None) as file:
             yield file
 
 

@@ -14,6 +14,9 @@ from tests.servers import RedisServer
 
 VIEWS = (files("postline.daemon") / "cli/programs/starter/views.sql").read_text()
 SETTINGS = """
+[jobs.close.steps]
+export = {{ export = "balances", to = "balances.csv" }}
+
 [adapters.bus]
 type = "kafka"
 brokers = "{brokers}"
@@ -79,12 +82,22 @@ def test_a_standby_passes_writes_on_and_reads_them_from_its_own_books(pair):
     pair.audit()
 
 
-def test_the_standby_takes_over_from_an_owner_that_is_killed_and_knows_its_ids(pair):
-    owner, standby = pair.roles()
+def test_the_standby_takes_over_from_a_killed_owner_with_its_ids_and_its_jobs_wait_for_the_storage(pair):
+    (owner, standby), storage = pair.roles(), pair.cluster.folder / "storage"
+    heir = pair.cluster.members[standby]
     pair.pay(owner)
-    pair.cluster.kill(owner)
-    assert pair.pay(standby)["posted"] == 1
-    assert pair.cluster.members[standby].post("transfers", pair.sent[-2])["duplicate"] == 1
+    assert heir.command("job", "run", "close").returncode == 0
+    away = storage.rename(storage.with_name("away"))
+    try:
+        pair.cluster.kill(owner)
+        assert pair.pay(standby)["posted"] == 1
+        assert heir.post("transfers", pair.sent[-2])["duplicate"] == 1
+        code, body = heir.request("/v1/jobs")
+        assert (code, b"is missing" in body) == (503, True)
+        assert "is missing" in heir.command("snapshot").stderr
+    finally:
+        away.rename(storage)
+    eventually(lambda: heir.request("/v1/jobs/close/runs/1")[0] == 200)
     pair.cluster.start(owner)
     assert pair.roles() == (standby, owner)
     pair.audit()

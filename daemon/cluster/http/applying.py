@@ -69,7 +69,10 @@ async def _apply(context: Context, head: Owner, asked: Asked, configuration: Con
 async def _switch(context: Context, head: Owner, asked: Asked, configuration: Configuration) -> Report:
     async with head.in_turn:  # Or a shard that is late would drop a new column from a post to the board.
         applied = await context.programs.add(configuration, asked.history)
-        reports = await _ask_all(context, "/outcome", applied.id)
+        try:
+            reports = await _ask_all(context, "/outcome", applied.id)
+        except UserError as error:
+            raise UserError(f"Every shard will go on to the new program, but one has yet to. {error}") from None
         refusals = {shard: each for shard, each in reports.items() if isinstance(each, str)}
         if len(refusals) == len(reports):
             await context.programs.withdraw(applied)
@@ -107,11 +110,11 @@ def _moves(old: Layout, new: Layout) -> Iterator[str]:
 
 
 def _merged(layout: Layout, outcomes: dict[str, Report | str | None]) -> Report:
-    """A shard that changed hands meanwhile has no report. Nor has a total across keys, which changes later."""
+    """A shard that changed hands meanwhile has no report, and the others' would mislead. Merged totals change later."""
     reports = {shard: each for shard, each in outcomes.items() if isinstance(each, Report)}
     order = {element.name: place for place, element in enumerate(layout.program.elements)}
-    if not reports:
-        raise UserError("The new program is live, but its report was lost as the shard changed hands.")
+    if len(reports) < len(outcomes):
+        raise UserError("The new program is live, but its report was lost as a shard changed hands.")
 
     def names(field: str) -> list[str]:
         """In the program's order, and without the partials."""

@@ -61,15 +61,28 @@ async def _portion(_: Context, owner: Owner, body: bytes) -> Receipt:
 
 
 async def _board(context: Context, head: Owner, body: bytes) -> dict[str, Receipt]:
-    """It is answered once every shard has posted it."""
+    """It is answered once every shard has posted it. One that changes hands just then has lost its receipt."""
     _check_memory(head)
+    portion = msgspec.msgpack.decode(body, type=Portion)
     async with head.in_turn:
-        offset = await head.board_writer.write(msgspec.msgpack.decode(body, type=Portion))
-        shards, asked = context.settings.shards, msgspec.msgpack.encode(offset)
-        try:
-            replies = await together(context.peers.ask(shard, "/receipt", asked) for shard in shards)
-        except Refusal as refusal:
-            raise Refusal(502, f"This will be posted on every shard, but one has yet to do so. {refusal}") from None
+        while True:
+            receipts = await _receipts(context, await head.board_writer.write(portion))
+            if not (lost := [shard for shard in context.settings.shards if shard not in receipts]):
+                return receipts
+            if not portion.job:  # A job's part posts only once, so it can be sent again for its answers.
+                raise Refusal(
+                    502,
+                    f"Every shard has taken this, but the answers of shard {lost[0]} were lost as it changed hands. "
+                    "See the rejects and the parked events.",
+                )
+
+
+async def _receipts(context: Context, offset: int) -> dict[str, Receipt]:
+    shards, asked = context.settings.shards, msgspec.msgpack.encode(offset)
+    try:
+        replies = await together(context.peers.ask(shard, "/receipt", asked) for shard in shards)
+    except Refusal as refusal:
+        raise Refusal(502, f"This will be posted on every shard, but one has yet to do so. {refusal}") from None
     receipts = (msgspec.msgpack.decode(reply, type=Receipt | None) for reply in replies)
     return {shard: receipt for shard, receipt in zip(shards, receipts, strict=True) if receipt}
 

@@ -58,6 +58,8 @@ class Dispatcher:
     async def here(self, shard: Shard, route: Route, request: web.Request) -> web.StreamResponse:
         if (service := shard.service) is None:
             raise Refusal(503, f"Shard {shard.name} is being restored.")
+        if route.path.startswith("/v1/jobs") and shard.owner and shard.owner.jobs_problem:
+            raise Refusal(503, shard.owner.jobs_problem)
         if route.path.startswith(_OF_ROWS):
             await until_whole(service)
         shard.routes = shard.routes or self._routes_of(service)
