@@ -1,7 +1,6 @@
 """Machine code that was compiled before, in the user's cache folder. Without one, each start only takes longer."""
 
 import os
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -14,9 +13,9 @@ BYTES_MAX = 64 << 20
 _CHECKSUM_BYTES = 4
 
 
-def use_code_cache(environment: Mapping[str, str]) -> None:
+def use_code_cache() -> None:
     with suppress(OSError, RuntimeError):  # The latter is for a user with no home.
-        folder = Path(environment.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "postline" / "code"
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "postline" / "code"
         if folder.is_absolute():
             folder.mkdir(0o700, parents=True, exist_ok=True)
             keep_code_in(CodeCache(folder))

@@ -9,6 +9,7 @@ from typing import BinaryIO, Self
 
 from postline.adapters.files.names import claim_folder, file_name
 from postline.adapters.formats.writers import WRITERS, Writer
+from postline.adapters.syncing import sync_folder
 from postline.views.plan.types import Column
 
 
@@ -53,3 +54,4 @@ class OutputFolder:
             os.fsync(file.fileno())
         for name in files:
             (self._aside / self.path_of(name).name).replace(self.path_of(name))
+        sync_folder(self._folder)

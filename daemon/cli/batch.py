@@ -58,8 +58,10 @@ def run(arguments: argparse.Namespace) -> int:
     from postline.adapters.files.output_folder import OutputFolder
     from postline.adapters.formats.blocks import FileError
     from postline.daemon.batch.running import run_batch
+    from postline.daemon.code_cache import use_code_cache
     from postline.views.locals import CannotShow
 
+    use_code_cache()
     if not arguments.files and not arguments.sources:
         raise UserError("name what to read: NAME=FILE, such as payments=june.csv, or --from ADAPTER.")
     most = _THREADS_MAX if arguments.spark is None else _SPARK_SHARDS_MAX

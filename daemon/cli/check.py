@@ -35,10 +35,12 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _parts(folder: Path) -> dict[str, list[str]]:
+    from postline.daemon.code_cache import use_code_cache
     from postline.daemon.configuration import load
     from postline.daemon.service import new_books
     from postline.views.plan.program import Access
 
+    use_code_cache()
     configuration = load(folder, os.environ)
     program = configuration.program
     new_books(program, configuration.adapters)

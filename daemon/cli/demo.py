@@ -36,11 +36,13 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"card limit, and the {_LATE_MERCHANT}'s are parked until it is registered, half-way through.\n", flush=True)
     import asyncio
 
+    from postline.daemon.code_cache import use_code_cache
     from postline.daemon.configuration import load
     from postline.daemon.http.access import Gate
     from postline.daemon.http.server import Listener
     from postline.daemon.process import serve
 
+    use_code_cache()
     configuration, address = load(_PROGRAM, {}), Address("127.0.0.1", 0)
 
     async def demonstrate(interrupted: asyncio.Event) -> None:

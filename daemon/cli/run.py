@@ -75,7 +75,7 @@ def _serve(arguments: argparse.Namespace, is_json: bool) -> None:
     from postline.daemon.http.access import Gate
     from postline.daemon.http.server import Listener
 
-    use_code_cache(os.environ)
+    use_code_cache()
     address = arguments.listen or DEFAULT_ADDRESS
     listener = Listener(address, Gate(address, os.environ), _tls(arguments.tls_certificate, arguments.tls_key))
     configuration = replace(load(arguments.program, os.environ), show_local=arguments.show_local)

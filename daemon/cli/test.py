@@ -20,8 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from postline.daemon.code_cache import use_code_cache
     from postline.views.staging import compile_quickly
 
+    use_code_cache()
     with compile_quickly():
         return _run_scenarios(arguments)
 

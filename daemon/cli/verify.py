@@ -16,8 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from postline.daemon.code_cache import use_code_cache
     from postline.daemon.verification import verify
 
+    use_code_cache()
     found = verify(arguments.data)
     if arguments.json:
         print(json.dumps(asdict(found)))

@@ -18,7 +18,7 @@ from postline.adapters.kafka.lasting import VALUE_BYTES_MAX
 from postline.adapters.syncing import sync_folder
 from postline.daemon.errors import UserError
 from postline.daemon.storage.files import FORMAT, check_format, forget_pages, read_json, write_json
-from postline.daemon.storage.frames import write_all
+from postline.daemon.storage.uncached import UncachedWriter
 
 POSITION = "position.json"
 _FILE = re.compile(r"|identity\.json|log/\d{20}\.log|history/\d{20}\.adjustments")
@@ -84,6 +84,7 @@ class Mirror:
         self._unsynced: dict[str, None] = {}  # The files, in the order in which they were first written.
         self._changing, self._saving = threading.Lock(), threading.Lock()
         self._open: tuple[str, int] | None = None
+        self._uncached = UncachedWriter()
         self.save()
 
     def write(self, chunks: Sequence[tuple[Chunk, Pieces]], next_offset: int) -> None:
@@ -124,7 +125,7 @@ class Mirror:
             flags = os.O_WRONLY | os.O_CREAT | (0 if chunk.start else os.O_TRUNC)
             self._open = chunk.file, os.open(self.folder / chunk.file, flags, 0o600)
         os.lseek(self._open[1], chunk.start, os.SEEK_SET)
-        write_all(self._open[1], pieces)
+        self._uncached.write(self._open[1], chunk.start, pieces)
 
 
 def _sync(path: Path, *, is_finished: bool) -> None:

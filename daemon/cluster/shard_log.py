@@ -44,7 +44,6 @@ class ShardLog(SegmentLog):
         self.last_commit, self.epoch = commit, replica.mirror.position.epoch
         self.delivered: int | None = None  # As in Chunk. It goes with the next commit.
         self._replica, self._loop = replica, loop
-        self._turn = asyncio.Lock()
         self._writing: asyncio.Task[None] | None = None
         self._is_abandoned = False
         self._file, self._buffers = "", list[bytes | pa.Buffer]()
@@ -107,14 +106,17 @@ class ShardLog(SegmentLog):
         asyncio.run_coroutine_threadsafe(self._write(chunks, is_on_disk), self._loop).result()
 
     async def _write(self, chunks: Chunks, is_on_disk: bool) -> None:
-        async with self._turn:
-            if self._is_abandoned:
-                raise Lost
-            self._writing = writing = asyncio.create_task(self._replica.write(chunks, is_on_disk=is_on_disk))
-            await asyncio.wait([writing])
-            if writing.cancelled():
-                raise Lost
-            writing.result()
+        """Only `abandon` ends a write. If its caller is cancelled it goes on, and the next still waits for it."""
+        while self._writing and not self._writing.done():
+            await asyncio.wait([self._writing])
+        if self._is_abandoned:
+            raise Lost
+        self._writing = writing = asyncio.create_task(self._replica.write(chunks, is_on_disk=is_on_disk))
+        writing.add_done_callback(lambda _: writing.cancelled() or writing.exception())
+        await asyncio.wait([writing])
+        if writing.cancelled():
+            raise Lost
+        writing.result()
 
 
 def _segment(first_commit: int) -> str:

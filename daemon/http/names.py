@@ -24,7 +24,9 @@ def window_named(program: Program, name: str, *, shows_local: bool = False) -> E
         if not (shows_local and can_show(element)):
             raise Refusal(400, why_hidden(element))
     elif not element.is_window:
-        raise Refusal(400, f"{element.name} is a stream, so it keeps no rows. Subscribe to it, or give it a sink.")
+        raise Refusal(
+            400, f"{element.name} is a stream, so it keeps no rows. Query it, subscribe to it, or give it a sink."
+        )
     return element
 
 

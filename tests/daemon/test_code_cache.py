@@ -16,7 +16,8 @@ def compiled(tmp_path, monkeypatch):
     monkeypatch.setattr(
         machine_code, "_object_file", lambda text, *rest: texts.append(text) or compile_text(text, *rest)
     )
-    use_code_cache({"XDG_CACHE_HOME": str(tmp_path)})
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    use_code_cache()
     yield texts
     keep_code_in(None)
 
@@ -52,10 +53,11 @@ def test_a_file_that_is_damaged_or_that_others_can_write_is_not_run(compiled, tm
     assert (times(7)(1), len(compiled)) == (8, 4)
 
 
-def test_it_does_without_a_folder_that_it_cannot_make(compiled, tmp_path):
+def test_it_does_without_a_folder_that_it_cannot_make(compiled, tmp_path, monkeypatch):
     keep_code_in(None)
     (tmp_path / "file").touch()
-    use_code_cache({"XDG_CACHE_HOME": str(tmp_path / "file")})
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    use_code_cache()
     assert (times(9)(1), times(9)(1), len(compiled)) == (10, 10, 4)
 
 
