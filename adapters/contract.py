@@ -154,7 +154,7 @@ class Trailing(Protocol):
 
 @runtime_checkable
 class Preparing(Protocol):
-    """A Source or Sink that compiles code as it first connects. A standby has that done ahead."""
+    """A Source or Sink that compiles code as it first connects. That can be done ahead, by any thread."""
 
     def prepare(self) -> None:
         """It blocks, and does no I/O."""
@@ -166,3 +166,8 @@ class Adapter:
 
     source: Source | None
     sink: Sink | None
+
+    def prepare(self) -> None:
+        for end in (self.source, self.sink):
+            if isinstance(end, Preparing):
+                end.prepare()

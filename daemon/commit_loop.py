@@ -26,7 +26,7 @@ from postline.views.events import Time
 
 T = TypeVar("T")
 Work = Callable[[Books, int, int], Entry]  # Takes the commit that it will be in, and the wall time of its pass.
-QUEUED_BYTES_MAX = 1 << 20
+QUEUED_BYTES_MAX = 2 << 20
 UNWRITTEN_BYTES_MAX = 16 << 20
 _ARRIVAL_BYTES_MIN = 4 << 10  # What even an empty arrival is reckoned to hold.
 

@@ -55,7 +55,7 @@ class KafkaSource:
     def prepare(self) -> None:
         UNFRAME.compile()
         MERGE.compile()
-        self._openers = {name: Opener(given) for name, given in self._inputs.items()}
+        self._openers = self._openers or {name: Opener(given) for name, given in self._inputs.items()}
 
     async def read_waiting(self, *, streams: bool) -> AsyncGenerator[Arrival, None]:
         async with self._reader.fetching(streams=streams):

@@ -5,6 +5,7 @@ import logging
 import os
 import ssl
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -72,13 +73,18 @@ def _fill_in(arguments: argparse.Namespace, environment: Mapping[str, str]) -> l
 def _serve(arguments: argparse.Namespace, is_json: bool) -> None:
     from postline.daemon.code_cache import use_code_cache
     from postline.daemon.configuration import load
+
+    use_code_cache()
+    configuration = replace(load(arguments.program, os.environ), show_local=arguments.show_local)
+    ahead = ThreadPoolExecutor(1, "ahead")  # LLVM works on the adapters' code while Python imports the rest.
+    for adapter in () if configuration.cluster else configuration.adapters.values():
+        ahead.submit(adapter.prepare)
+    ahead.shutdown(wait=False)
     from postline.daemon.http.access import Gate
     from postline.daemon.http.server import Listener
 
-    use_code_cache()
     address = arguments.listen or DEFAULT_ADDRESS
     listener = Listener(address, Gate(address, os.environ), _tls(arguments.tls_certificate, arguments.tls_key))
-    configuration = replace(load(arguments.program, os.environ), show_local=arguments.show_local)
     data: Path = arguments.data or arguments.program / "data"
 
     def announce(url: str) -> None:

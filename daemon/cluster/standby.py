@@ -10,7 +10,7 @@ import logging
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from postline.adapters.contract import Adapter, Preparing
+from postline.adapters.contract import Adapter
 from postline.daemon.books import Books
 from postline.daemon.cluster.context import Context
 from postline.daemon.cluster.guard import ShardBooks
@@ -105,9 +105,8 @@ def _new_books(shard: str, configuration: Configuration, cold_memory: DiskMemory
 
 def _prepare(books: Books, adapters: Mapping[str, Adapter]) -> None:
     """Compile now what the first moments as owner would wait for."""
-    for end in (end for adapter in adapters.values() for end in (adapter.source, adapter.sink)):
-        if isinstance(end, Preparing):
-            end.prepare()
+    for adapter in adapters.values():
+        adapter.prepare()
     for element in books.program.inputs:
         if not element.part_of:
             read_post(element, b"{}")
