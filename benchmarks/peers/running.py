@@ -1,5 +1,6 @@
 """A contender's processes, from their start until they are killed, and what they have used."""
 
+import os
 import re
 import subprocess
 import time
@@ -44,9 +45,12 @@ class Running:
 @contextmanager
 def running(contender, start):
     log, commands = start.state / "contender.log", contender.commands(start)
+    environment = os.environ | {"XDG_CACHE_HOME": str(start.state)}  # So Postline has no code from an earlier start.
     with log.open("wb") as output, ExitStack() as stack:
         started, children = time.monotonic(), []
         for command in commands:
-            children.append(stack.enter_context(subprocess.Popen(command, stdout=output, stderr=output)))
+            children.append(
+                stack.enter_context(subprocess.Popen(command, stdout=output, stderr=output, env=environment))
+            )
             stack.callback(children[-1].kill)
         yield Running(started, children, log)

@@ -24,9 +24,7 @@ def window_named(program: Program, name: str, *, shows_local: bool = False) -> E
         if not (shows_local and can_show(element)):
             raise Refusal(400, why_hidden(element))
     elif not element.is_window:
-        raise Refusal(
-            400, f"{element.name} is a stream, so it keeps no rows. Query it, or subscribe to it."
-        )
+        raise Refusal(400, f"{element.name} is a stream, so it keeps no rows. Query it, or subscribe to it.")
     return element
 
 
