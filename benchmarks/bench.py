@@ -132,7 +132,7 @@ def main():
     rules.report()
     always_on.report()
     history.report()
-    for name in ("ways", "shards"):  # Each in a process with a clean heap.
+    for name in ("ways", "shapes", "shards"):  # Each in a process with a clean heap.
         subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
 
 

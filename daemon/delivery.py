@@ -112,13 +112,13 @@ class Delivery:
 
     def advance_places(self, commit: int) -> None:
         """Have even a quiet sink record that it reached a snapshot's commit, to spare it a refill after a restart."""
-        self._place_min = commit
+        self._place_min = max(commit, self._place_min)
         self._changed.notify()
 
     async def flush(self, commit: int) -> None:
         """Wait until the sink shows a durable commit and has it as its place, or fails."""
         self._backlog = False
-        self.advance_places(max(commit, self._place_min))
+        self.advance_places(commit)
         await self._changed.until(lambda: self._shows(commit) or self.connection.state in (State.DOWN, State.HALTED))
 
     def _shows(self, commit: int) -> bool:

@@ -1,7 +1,7 @@
 """The service: recovered books, joined to their sources, sinks and snapshots by the commit loop."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -67,6 +67,7 @@ class Service:
         self.reviser = Reviser(self.loop, folder, self._handing_over, self.snapshotter.hasten)
         self.jobs = local_jobs(self)
         self.home = Home(Path(), {})
+        self.other_problems: Callable[[], Iterable[str | None]] = tuple  # Those of a shard's owner.
         self.is_stopping = False
         self.flushed = asyncio.Event()  # It has stopped, but for its last snapshot.
         self._tasks = asyncio.TaskGroup()
@@ -95,7 +96,7 @@ class Service:
         """Why it is not ready. An adapter that is merely down is no reason, since posting goes on without it."""
         connections = [each.connection for each in self.intake.feeds] + [each.connection for each in self.deliveries]
         halts = [f"{each.title} has halted: {each.problem}" for each in connections if each.state is State.HALTED]
-        halts += filter(None, [self.memory.problem])
+        halts += filter(None, [self.memory.problem, *self.other_problems()])
         return ["It is stopping.", *halts] if self.is_stopping else halts
 
     async def run(self, stop: asyncio.Event) -> None:

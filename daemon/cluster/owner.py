@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -55,7 +56,7 @@ class Owner:
         self.service = Service(
             loop.books, configuration.adapters, folder, recovery, loop.clock, loop.executors, loop=loop
         )
-        self.service.home = context.programs.home
+        self.service.home, self.service.other_problems = context.programs.home, self._problems
         self.poster = Poster(self.service)
         if shard == context.settings.head:
             self.service.jobs = cluster_jobs(self.service, context)
@@ -70,11 +71,10 @@ class Owner:
         self.jobs_problem: str | None = None
         self._outcome: tuple[str, Report | str] | None = None  # Of the last program that it tried to go on to.
 
-    def obstacles(self) -> list[str]:
-        problems = [*self.service.obstacles(), *filter(None, [self._replica.problem, self.board.connection.problem])]
+    def _problems(self) -> Iterator[str | None]:
+        yield from (self._replica.problem, self.board.connection.problem)
         if self._outcome and self._outcome[0] == self._context.programs.last.id and isinstance(self._outcome[1], str):
-            problems.append(f"It has refused the program that was last applied: {self._outcome[1]}")
-        return problems
+            yield f"It has refused the program that was last applied: {self._outcome[1]}"
 
     async def run(self, stop: asyncio.Event) -> None:
         """Until it has stopped cleanly. Raises Lost."""

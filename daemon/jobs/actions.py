@@ -20,7 +20,6 @@ from postline.adapters.files.settings import Input
 from postline.adapters.formats.blocks import FileError
 from postline.adapters.ordering import in_key_order
 from postline.adapters.settings import input_of, output_of, parse
-from postline.adapters.syncing import sync_folder
 from postline.daemon.jobs import sql
 from postline.daemon.jobs.command_log import CommandLog
 from postline.daemon.jobs.commands import Command, command_of, execute
@@ -198,5 +197,4 @@ def _write(view: Element, rows: pa.Table, path: Path) -> Path:
     with OutputFolder(path.parent, path.suffix[1:]) as folder:
         folder.create(path.stem, view.visible_columns).write(in_key_order(view, rows) if view.is_window else rows)
         folder.publish()
-    sync_folder(path.parent)
     return folder.path_of(path.stem)

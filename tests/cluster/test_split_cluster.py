@@ -227,6 +227,12 @@ def test_the_status_and_the_metrics_count_each_event_once(both):
         (each.labels["shard"], each.labels["role"]) for each in samples if each.name == "postline_shard_role"
     )
     assert roles == {(shard, role): 1 for shard in ("0", "1", "format") for role in ("owner", "standby")}
+    posted = Counter()
+    for each in (
+        each for each in samples if each.name == "postline_events_total" and each.labels["outcome"] == "posted"
+    ):
+        posted[each.labels["input"]] += each.value
+    assert posted == {name: each["posted"] for name, each in theirs["inputs"].items()}
     shown = both.member.command("status").stdout
     assert re.search(rf"format +{ours['cluster']['shards'][2]['owner']}", shown), shown
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from aiohttp import web
+from msgspec.structs import replace
 from prometheus_client.core import GaugeMetricFamily
 
 from postline.daemon import metrics
@@ -15,6 +16,7 @@ from postline.daemon.cluster.layout import Layout
 from postline.daemon.http.access import Right
 from postline.daemon.http.replies import Refusal, json_response
 from postline.daemon.http.server import RIGHTS
+from postline.daemon.service import Service
 from postline.daemon.status import Status, status_of
 
 Json = dict[str, Any]
@@ -43,9 +45,6 @@ async def status(dispatcher: Dispatcher, _: web.Request) -> web.Response:
     found, reasons = await ask_each(context, "/v1/status")
     if not found:
         raise Refusal(503, " ".join(filter(None, [membership.problem, *reasons.values()])))
-    for name, shard in dispatcher.shards.items():
-        if name in found and shard.owner:
-            found[name]["problems"] = shard.owner.obstacles()
     shards = [
         ShardStatus(
             name,
@@ -133,7 +132,7 @@ def obstacles(dispatcher: Dispatcher) -> list[str]:
     for name in filter(membership.runs, context.settings.shards):
         shard = dispatcher.shards.get(name)
         if shard and shard.owner:
-            problems += (f"Shard {name}: {each}" for each in shard.owner.obstacles())
+            problems += (f"Shard {name}: {each}" for each in shard.owner.service.obstacles())
         elif not shard or not shard.service or membership.owns(name):
             problems.append(f"Shard {name} is being restored.")
     return problems
@@ -145,9 +144,16 @@ async def ready(dispatcher: Dispatcher, request: web.Request) -> web.Response:
     return json_response({"ready": not problems, "problems": shown}, 503 if problems else 200)
 
 
+async def _own_status(service: Service) -> Status:
+    """Without the partials, or another shard's reference data, so that a sum over the shards counts events."""
+    status, books = await status_of(service), service.loop.books
+    hidden = {*books.unlisted, *(each.name for each in books.program.inputs if each.part_of)}
+    return replace(status, inputs={name: each for name, each in status.inputs.items() if name not in hidden})
+
+
 async def scrape(dispatcher: Dispatcher, _: web.Request) -> web.Response:
     owners = {name: shard.owner for name, shard in dispatcher.shards.items() if shard.owner}
-    asked = {name: asyncio.create_task(status_of(owner.service)) for name, owner in owners.items()}
+    asked = {name: asyncio.create_task(_own_status(owner.service)) for name, owner in owners.items()}
     late = (await asyncio.wait(asked.values(), timeout=metrics.STALLED_SECONDS))[1] if asked else set()
     for task in late:
         task.cancel()
