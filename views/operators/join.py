@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from postline.views.functions.evaluator import Evaluator
 from postline.views.functions.site import Site
-from postline.views.operators.window import state_unless
+from postline.views.operators.window import put_or_vacate
 from postline.views.plan.derived import pinned, references
 from postline.views.plan.expressions import Expression
 from postline.views.plan.program import Element, Join
@@ -96,13 +96,7 @@ class JoinOperator:
         if side.keeps:
             with when(matches.value == 0):
                 self._weigh(side, row, None, step)
-        stored = joined(values, joined(row, [Datum.of_int(matches.value)]))
-        record = side.table.obtain([stored[column].canonical() for column in side.table.key])
-        record["state"] = state_unless(retracts)
-        with when(~retracts):
-            for column, value in enumerate(stored):
-                if column not in side.table.key:
-                    record.set(column, value)
+        put_or_vacate(side.table, joined(values, joined(row, [Datum.of_int(matches.value)])), retracts)
 
     def _weigh(self, side: _Side, row: Row, partner: Row | None, step: Int) -> None:
         other = self._right if side is self._left else self._left

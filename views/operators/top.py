@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from postline.views.functions.evaluator import Evaluator
 from postline.views.functions.site import Site
-from postline.views.operators.window import Window, state_unless
+from postline.views.operators.window import Window, put_or_vacate
 from postline.views.plan.derived import references
 from postline.views.plan.program import Element, Top
 from postline.views.plan.types import BIGINT, Column
@@ -41,12 +41,7 @@ class TopWindow(Window):
 
     def take(self, row: Row, retracts: Bool, time: Int) -> None:
         stored = joined([*map(Evaluator(self._site.repeating(retracts), row), self._values)], row)
-        record = self.table.obtain([stored[column].canonical() for column in self.table.key])
-        record["state"] = state_unless(retracts)
-        with when(~retracts):
-            for column, value in enumerate(joined(stored, [Datum.of_int(_UNPLACED)])):
-                if column not in self.table.key:
-                    record.set(column, value)
+        put_or_vacate(self.table, joined(stored, [Datum.of_int(_UNPLACED)]), retracts)
 
     def _pass_on_differences(self, pass_on: Callable[[Row, Bool], None]) -> None:
         """Two of the table's rows can have one key of the element, so all that leave go first."""
@@ -56,8 +51,9 @@ class TopWindow(Window):
             pass_on(seen.after, FALSE)
 
     def _finish_round(self) -> None:
+        """A row that leaves from outside the top moves no other."""
         self.table.withdraw_vacated()
-        with self.table.each_of_round() as (_, record):
+        with self.table.each_of_round() as (_, record), when(record.get(-1).number != _OUTSIDE):
             self._place(record.in_place()[: len(self._top.partition)])
         with self.table.each_of_round() as (_, record), when(record.get(-1).number <= _OUTSIDE):
             record.set(-1, Datum.of_int(_OUTSIDE))

@@ -31,6 +31,17 @@ def state_unless(is_gone: Bool) -> Int:
     return select(is_gone, Int.of(VACANT), Int.of(LIVE))
 
 
+def put_or_vacate(table: Table, row: Row, retracts: Bool) -> Record:
+    """A record that is vacated keeps the values that it had."""
+    record = table.obtain([row[column].canonical() for column in table.key])
+    record["state"] = state_unless(retracts)
+    with when(~retracts):
+        for column, value in enumerate(row):
+            if column not in table.key:
+                record.set(column, value)
+    return record
+
+
 @dataclass(frozen=True, eq=False)
 class Difference:
     """What readers saw of a row, and what they see now."""
@@ -73,12 +84,8 @@ class Window:
 
     def take(self, row: Row, retracts: Bool, time: Int) -> None:
         """Add or remove a row that the view's sources gave."""
-        record = self.table.obtain([row[column].canonical() for column in self.element.key])
-        record["state"] = state_unless(retracts)
+        record = put_or_vacate(self.table, row, retracts)
         with when(~retracts):
-            for column, value in enumerate(row):
-                if column not in self.element.key:
-                    record.set(column, value)
             self.stamp(record, time)
 
     def apply(self, row: Row, op: Int, given: Span, time: Int) -> None:
