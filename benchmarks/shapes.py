@@ -71,7 +71,10 @@ def over_http(program, lines):
         page = json.dumps({"sort": [{"column": "balance"}]})
         yield "Console, a first sorted page", seconds(lambda: daemon.request("/v1/pages/balances", page))
         yield "Trace of a key", seconds(lambda: daemon.request(f"/v1/trace/balances?account={first}"))
-        yield "`postline status`", seconds(lambda: postline("status", "--url", daemon.url, check=True), 3)
+        yield (
+            "`postline status --json`",
+            seconds(lambda: postline("status", "--json", "--url", daemon.url, check=True), 3),
+        )
 
 
 def over_kafka(program, lines, kafka):
@@ -102,7 +105,7 @@ def measure(folder, kafka, events, account, prefix):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=2_000_000)
+    parser.add_argument("--events", type=int, default=1_000_000)
     events, times = parser.parse_args().events, {}
     with tempfile.TemporaryDirectory() as place, KafkaServer(Path(place) / "kafka") as server:
         for shape, spelling in SHAPES.items():
