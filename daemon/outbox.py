@@ -18,8 +18,8 @@ from postline.daemon.errors import UserError
 from postline.daemon.surroundings import Signal, run_on
 
 WAIT_SECONDS_MAX = 0.5
-WAITING_BYTES_MAX = 8 << 20
-STEP_BYTES = 4 << 20
+WAITING_BYTES_MAX = 16 << 20
+STEP_BYTES = 8 << 20
 STALL_SECONDS = 1.0
 _STALL_SECONDS_PER_ROW, _STALL_SECONDS_MAX = 5e-6, 3.0
 _COMMIT_BYTES_MIN = 1 << 10  # What even an empty commit is reckoned to hold.
