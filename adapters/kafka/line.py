@@ -5,11 +5,14 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from aiokafka import errors
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
+from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.protocol.types import Array, Bytes, Int32, Schema
 
 from postline.adapters.contract import Unavailable
 from postline.adapters.kafka.access import Access, Broker, Sasl
@@ -69,6 +72,33 @@ class Line:
             if isinstance(error, errors.KafkaConnectionError | ConnectionResetError):
                 reason = "it closed the connection, as it does when it stops or wants other tls or sasl settings."
             raise Unavailable(f"Cannot reach Kafka at {self._address}: {reason}") from error
+
+
+class FlatProduceRequest(ProduceRequest):  # type: ignore[misc]
+    """The same bytes, joined once. aiokafka would copy the batches again at each of six levels."""
+
+    def prepare(self, versions: Any) -> Any:
+        request = super().prepare(versions)
+        request.encode = partial(_joined, request.SCHEMA, [*map(request.get_item, request.SCHEMA.names)])
+        return request
+
+
+def _joined(schema: Any, values: Any) -> bytes:
+    return b"".join(_pieces(schema, values))
+
+
+def _pieces(kind: Any, value: Any) -> Iterator[bytes]:
+    if kind is Bytes:
+        yield from (Int32.encode(len(value)), value)
+    elif type(kind) is Array:
+        yield Int32.encode(len(value))
+        for item in value:
+            yield from _pieces(kind.array_of, item)
+    elif type(kind) is Schema and kind.tagged_fields_offset < 0:
+        for field, item in zip(kind.fields, value, strict=True):
+            yield from _pieces(field, item)
+    else:
+        yield kind.encode(value)
 
 
 _NOT_OFFERED = errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError

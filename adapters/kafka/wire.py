@@ -18,14 +18,13 @@ from aiokafka.protocol.commit import OffsetCommitRequest
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
-from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest
 from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.record.util import encode_varint
 
 from postline.adapters.contract import Unavailable
 from postline.adapters.kafka.access import Access, Broker
-from postline.adapters.kafka.line import REQUEST_SECONDS_MAX, Line
+from postline.adapters.kafka.line import REQUEST_SECONDS_MAX, FlatProduceRequest, Line
 from postline.adapters.kafka.metadata import Describe, TopicId, topics_of
 
 T = TypeVar("T")
@@ -257,7 +256,7 @@ class Cluster:
     async def produce(self, who: Identity, batches: Mapping[Partition, bytes]) -> dict[Partition, int]:
         """Write to partitions that share a leader. Returns each batch's first offset."""
         wanted = _by_topic((partition, (partition.number, batches[partition])) for partition in sorted(batches))
-        request = ProduceRequest(who.name, _ALL_REPLICAS, 1000 * REQUEST_SECONDS_MAX, wanted)
+        request = FlatProduceRequest(who.name, _ALL_REPLICAS, 1000 * REQUEST_SECONDS_MAX, wanted)
         reply = await self.ask(self.leaders.get(next(iter(batches)), -1), request)
         return {partition: offset for partition, (offset, *_) in _answers(reply.topics, "write to")}
 

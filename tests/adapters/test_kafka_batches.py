@@ -7,6 +7,7 @@ import cramjam
 import pyarrow as pa
 import pytest
 from aiokafka.partitioner import murmur2
+from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -15,6 +16,7 @@ from msgspec import structs
 from postline.adapters.kafka import compression, merging
 from postline.adapters.kafka.batches import HEADER_BYTES, Unreadable, seal, split
 from postline.adapters.kafka.framing import frame
+from postline.adapters.kafka.line import FlatProduceRequest
 from postline.adapters.kafka.merging import Waiting, merge
 from postline.adapters.kafka.unframing import keys_or_headers, tombstones
 from postline.adapters.kafka.wire import Identity, Partition
@@ -204,3 +206,13 @@ def test_inputs_merge_in_one_order_however_the_batches_come_and_are_sliced(parti
     contested = sum(len(set(inputs[index:])) > 1 for index in range(len(inputs)))
     assert merged[:contested] == expected[:contested]
     assert sorted(merged, key=partition_of) == sorted(expected, key=partition_of)
+
+
+@given(
+    st.lists(st.tuples(st.text(max_size=5), st.lists(st.tuples(st.integers(0, 99), BYTES), max_size=3)), max_size=3),
+    st.integers(3, 8),
+)
+def test_a_flat_produce_request_has_the_bytes_of_aiokafkas_own(topics, version):
+    versions = {ProduceRequest.API_KEY: (3, version)}
+    ours, theirs = (kind("who", -1, 500, topics).prepare(versions) for kind in (FlatProduceRequest, ProduceRequest))
+    assert ours.encode() == theirs.encode()
