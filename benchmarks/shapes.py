@@ -71,10 +71,7 @@ def over_http(program, lines):
         page = json.dumps({"sort": [{"column": "balance"}]})
         yield "Console, a first sorted page", seconds(lambda: daemon.request("/v1/pages/balances", page))
         yield "Trace of a key", seconds(lambda: daemon.request(f"/v1/trace/balances?account={first}"))
-        yield (
-            "`postline status --json`",
-            seconds(lambda: postline("status", "--json", "--url", daemon.url, check=True), 3),
-        )
+        yield "`postline status`", seconds(lambda: postline("status", "--url", daemon.url, check=True), 3)
 
 
 def over_kafka(program, lines, kafka):
