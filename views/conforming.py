@@ -1,4 +1,7 @@
-"""Rows that were made under an earlier program, in the columns of a later one. Columns go by name."""
+"""Rows that were made under an earlier program, in the columns of a later one.
+
+Columns go by name, and a value is converted exactly or not at all.
+"""
 
 from typing import TypeVar
 
@@ -11,9 +14,11 @@ def conformed(rows: Rows, schema: pa.Schema) -> Rows:
     """A column that they lack is NULL. Raises ArrowInvalid if a value does not fit its new type."""
     if rows.schema.equals(schema):
         return rows
-    known = {name.lower(): column for name, column in zip(rows.schema.names, rows.columns, strict=True)}
+    places = {name.lower(): place for place, name in enumerate(rows.schema.names)}
     columns = [
-        _cast(known[field.name.lower()], field.type) if field.name.lower() in known else pa.nulls(len(rows), field.type)
+        pa.nulls(len(rows), field.type)
+        if (place := places.get(field.name.lower())) is None
+        else _converted(rows.column(place), field.type)
         for field in schema
     ]
     return type(rows).from_arrays(columns, schema=schema)
@@ -33,15 +38,40 @@ def _spelling(kind: pa.DataType) -> object:
     return kind.scale if pa.types.is_decimal(kind) else kind
 
 
-def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    if column.type == kind:
-        return column
-    if pa.types.is_decimal(kind):  # Arrow casts few types straight to a narrow decimal.
-        column = column.cast(pa.decimal128(38, kind.scale))
+def _converted(values: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    if values.type == kind:
+        return values
+    if isinstance(values, pa.ChunkedArray):
+        return pa.chunked_array([_converted(chunk, kind) for chunk in values.chunks], kind)
     try:
-        return column.cast(kind)
-    except pa.ArrowNotImplementedError as error:
+        return _cast(values, kind)
+    except (pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         raise pa.ArrowInvalid(str(error)) from None
+
+
+def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    if values.null_count == len(values):
+        return pa.nulls(len(values), kind)
+    if _is_exact(values.type) and _is_exact(kind):  # Arrow checks each digit only from a wider decimal.
+        scale = max(getattr(each, "scale", 0) for each in (values.type, kind))
+        return values.cast(pa.decimal256(76, scale)).cast(kind)
+    if pa.types.is_list(values.type) and pa.types.is_list(kind):
+        fields = conformed(pa.RecordBatch.from_struct_array(values.values), pa.schema(kind.value_type))
+        items = pa.StructArray.from_arrays(fields.columns, fields=[*kind.value_type], mask=values.values.is_null())
+        return pa.Array.from_buffers(kind, len(values), values.buffers()[:2], offset=values.offset, children=[items])
+    if pa.types.is_date(values.type) and pa.types.is_timestamp(kind):
+        return values.cast(kind)
+    texts = values.cast(pa.string())  # Arrow would round a double, or cut a time, but it reads text strictly.
+    if _is_exact(kind):
+        return _cast(texts.cast(pa.decimal256(76, 38)), kind)
+    read = texts.cast(kind)
+    if _is_exact(values.type) and pa.types.is_floating(kind) and not _cast(read, values.type).equals(values):
+        raise pa.ArrowInvalid("a number has more digits than a DOUBLE keeps")
+    return read
+
+
+def _is_exact(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_decimal(kind) or pa.types.is_integer(kind))
 
 
 def conformed_records(records: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

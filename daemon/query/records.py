@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from postline.daemon.query.conforming import conformed
+from postline.daemon.query.limits import QueryError
 from postline.daemon.query.log_prefix import LogPrefix
 from postline.daemon.query.messages import Extent, Need, Table
 from postline.daemon.storage.frames import Frame, FrameReader
+from postline.views.conforming import conformed
 from postline.views.events import Op, Outcome
 from postline.views.plan.types import TIMESTAMP
 
@@ -79,7 +80,7 @@ class Records:
         with self._log.reading(segment, commits[0]) as (reader, frames):
             for chunk in self._chunks(reader, within(frames)):
                 for logged in self._posted(chunk):
-                    records, lost = conformed(logged, self.schema, self._stream.name, self._need.columns)
+                    records, lost = self._conformed(logged)
                     is_learning &= lost.isdisjoint(self._bounded)
                     if is_learning:
                         self._widen(extent, records)
@@ -87,6 +88,24 @@ class Records:
         if is_learning:
             self._extents[segment] = extent
             self._learn(segment, extent)
+
+    def _conformed(self, logged: pa.RecordBatch) -> tuple[pa.RecordBatch, set[str]]:
+        """In today's columns. Those that cannot be converted but are not used are NULL, and it also names them."""
+        arrays, lost = [], set()
+        for column in self.schema:
+            try:
+                arrays += conformed(logged, pa.schema([column])).columns
+            except pa.ArrowInvalid as error:
+                if column.name in self._need.columns:
+                    first, last = pc.min_max(logged["_commit"]).as_py().values()
+                    raise QueryError(
+                        f"Between commits {first} and {last}, {self._stream.name}.{column.name} was logged with "
+                        f"another type, and a value does not fit today's: {error}. Leave the column out, or ask for "
+                        "later commits by _commit."
+                    ) from None
+                arrays.append(pa.nulls(logged.num_rows, column.type))
+                lost.add(column.name)
+        return pa.RecordBatch.from_arrays(arrays, schema=self.schema), lost
 
     def _widen(self, extent: Extent, records: pa.RecordBatch) -> None:
         for name in self._bounded:

@@ -320,6 +320,14 @@ async def test_a_dry_run_and_a_refusal_change_nothing(tmp_path):
 
 
 @in_loop
+async def test_a_reversal_is_never_rounded_to_fit_a_new_type(tmp_path):
+    async with bank(tmp_path, SQL + "CREATE VIEW parts AS SELECT CAST(usd AS DOUBLE) / 16 AS v FROM journal;") as books:
+        await opened(books)
+        with pytest.raises(UserError, match="Records of parts cannot be reversed in its new columns"):
+            await books.apply(SQL + "CREATE VIEW parts AS SELECT usd AS v FROM journal;", "rebuild")
+
+
+@in_loop
 async def test_an_apply_that_is_called_off_is_not_left_for_the_next_start(tmp_path):
     async with bank(tmp_path) as books:
         await opened(books)

@@ -15,7 +15,6 @@ from postline.adapters.arrivals import Arrival
 from postline.daemon.commits import Commit
 from postline.daemon.entry import Entry
 from postline.daemon.query import log_prefix, records
-from postline.daemon.query.conforming import conformed
 from postline.daemon.query.limits import QueryError
 from postline.daemon.query.log_prefix import LogPrefix
 from postline.daemon.service import new_books
@@ -221,38 +220,3 @@ def test_records_of_other_programs_and_adjustments(tmp_path):
     assert ask("SELECT sum(id) AS total FROM journal", PROGRAM, whole) == [{"total": 4}]
     with pytest.raises(QueryError, match=r"Between commits 3 and 3, journal\.day was logged with another type"):
         ask("FROM journal", PROGRAM, whole)
-
-
-def legs(**fields):
-    return pa.list_(pa.struct(fields))
-
-
-@pytest.mark.parametrize(
-    ("value", "old", "new", "wanted"),
-    [
-        (Decimal("1.50"), pa.decimal64(9, 2), pa.decimal128(30, 4), Decimal("1.5")),
-        (Decimal("1.50"), pa.decimal64(9, 2), pa.decimal64(2, 1), Decimal("1.5")),
-        (Decimal("1.55"), pa.decimal64(9, 2), pa.decimal64(9, 1), None),
-        (Decimal("100"), pa.decimal64(9, 2), pa.decimal64(4, 2), None),
-        (Decimal("1.50"), pa.decimal64(9, 2), pa.int64(), None),
-        (Decimal("1.50"), pa.decimal64(9, 2), pa.string(), "1.50"),
-        (7, pa.int64(), pa.decimal64(4, 2), 7),
-        (0.1, pa.float64(), pa.decimal64(4, 2), Decimal("0.1")),
-        (0.125, pa.float64(), pa.decimal64(4, 2), None),
-        (date(2026, 1, 1), pa.date32(), pa.timestamp("us", "UTC"), datetime(2026, 1, 1, tzinfo=UTC)),
-        (datetime(2026, 1, 1, 9), pa.timestamp("us", "UTC"), pa.date32(), None),
-        (
-            [{"a": 1, "b": 2}],
-            legs(a=pa.int64(), b=pa.int64()),
-            legs(B=pa.decimal64(4, 2), c=pa.string()),
-            [{"B": 2, "c": None}],
-        ),
-        ([{"a": 0.125}], legs(a=pa.float64()), legs(a=pa.decimal64(4, 2)), None),
-        ([{"a": 1}], legs(a=pa.int64()), pa.string(), None),
-        (1, pa.int64(), legs(a=pa.int64()), None),
-    ],
-)
-def test_an_old_value_is_converted_exactly_or_not_at_all(value, old, new, wanted):
-    batch = pa.record_batch({"v": pa.array([None, value, None], old)}).slice(1)
-    found, lost = conformed(batch, pa.schema({"v": new}), "s", [])
-    assert (found["v"].to_pylist(), lost) == ([wanted, None], {"v"} if wanted is None else set())
