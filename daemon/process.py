@@ -17,7 +17,6 @@ from postline.daemon.configuration import Configuration, import_exits
 from postline.daemon.history.reports import Report
 from postline.daemon.history.reviser import History
 from postline.daemon.http.api import Api
-from postline.daemon.http.jobs import job_routes
 from postline.daemon.http.server import Listener, listening
 from postline.daemon.log_settings import KEEP_ALL
 from postline.daemon.service import Service, new_books
@@ -49,8 +48,7 @@ async def serve(
         executors = stack.enter_context(threads())
         api = Api(program, executors.background, configuration.show_local)
         proof_route = stack.enter_context(listener.gate.own_token(data))
-        routes = [*api.routes(), *job_routes(lambda: api.service), proof_route]
-        url = await stack.enter_async_context(listening(routes, listener))
+        url = await stack.enter_async_context(listening([*api.routes(), proof_route], listener))
         compile_books = partial(new_books, program, adapters, configuration.show_local, DiskMemory(data))
         books = await run_on(executors.engine, compile_books)
         recovery = await run_on(executors.engine, partial(recover, folder, books, stop.is_set))

@@ -1,7 +1,5 @@
 """The API's paths. Whatever takes time in proportion to a body runs off the event loop."""
 
-import re
-import sys
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
@@ -14,17 +12,16 @@ from postline.adapters.formats import encode
 from postline.daemon import metrics
 from postline.daemon.commit_loop import Stopping
 from postline.daemon.copying import nothing, read_window
-from postline.daemon.http import admin, changes, console
+from postline.daemon.http import admin, changes, console, jobs
 from postline.daemon.http.access import Right, Route
-from postline.daemon.http.address import BODY_BYTES_MAX
 from postline.daemon.http.filters import Filter, apply_filter, only_key, parse_filter
 from postline.daemon.http.lines import Pieces, json_lines, made_on
-from postline.daemon.http.listings import KINDS, Kind, Listing, columns_of, filterable
+from postline.daemon.http.listings import KINDS, Kind, Listing, asked_in, columns_of, filterable
 from postline.daemon.http.names import input_named, published_named, window_named
 from postline.daemon.http.pages import PagesPath
-from postline.daemon.http.posts import read_post
+from postline.daemon.http.posts import receive_post
 from postline.daemon.http.query import AS_OF, QueryPath
-from postline.daemon.http.replies import Refusal, json_response, read_body
+from postline.daemon.http.replies import Refusal, json_response
 from postline.daemon.http.server import RIGHTS
 from postline.daemon.http.trace import Traces
 from postline.daemon.local_books import LocalBooks
@@ -67,6 +64,7 @@ class Api:
             Route("GET", "/v1/traffic", Right.READ, self._traffic),
             Route("GET", "/v1/program", Right.READ, self._outline),
             *console.routes(),
+            *jobs.routes(self._recovered),
             Route("GET", "/metrics", Right.READ, self._metrics),
             *(Route(method, "/healthz", Right.NONE, self._health) for method in ("GET", "HEAD")),
             *(Route(method, "/readyz", Right.NONE, self._ready) for method in ("GET", "HEAD")),
@@ -83,9 +81,7 @@ class Api:
         return json_response({"alive": True})
 
     async def _ready(self, request: web.Request) -> web.Response:
-        problems = self.service.obstacles() if self.service else [_RECOVERING]
-        shown = problems if Right.READ in request[RIGHTS] else []
-        return json_response({"ready": not problems, "problems": shown}, 503 if problems else 200)
+        return readiness(request, self.service.obstacles() if self.service else [_RECOVERING])
 
     async def _metrics(self, _: web.Request) -> web.Response:
         return web.Response(body=await metrics.scrape(self.service), headers={"Content-Type": metrics.CONTENT_TYPE})
@@ -107,8 +103,7 @@ class Api:
         element, loop = input_named(self._program, request.match_info["name"]), self._recovered().loop
         if problem := self._recovered().memory.problem:
             raise Refusal(503, f"{problem} Nothing in this request was posted.", {"Retry-After": "5"})
-        lines = await read_body(request, BODY_BYTES_MAX, "`postline post` splits longer files.")
-        post = await run_on(self._background, partial(read_post, element, lines))
+        post = await receive_post(request, element, self._background)
         commit, answers = loop.durable, ANSWERS.empty_table()
         if len(post.lines):
             try:
@@ -127,8 +122,8 @@ class Api:
         if window.access is Access.LOCAL:
             if moment:
                 raise Refusal(400, f"{window.name} is LOCAL, so it can be read only as it is now.")
-            return await self._local(request, window, wanted)
-        if moment:
+            commit, rows = await self._local_rows(window)
+        elif moment:
             commit, rows = moment.commit, await self._queries.rows_at(request, moment, window)
         else:
             commit, rows, _ = await read_window(self._recovered().loop, window.name, only_key(window, wanted), nothing)
@@ -151,21 +146,15 @@ class Api:
         wanted = await self._filter(element.visible_columns, pairs)
         return await changes.subscribe(self._recovered(), request, element, wanted)
 
-    async def _local(self, request: web.Request, element: Element, wanted: Filter) -> web.StreamResponse:
+    async def _local_rows(self, element: Element) -> tuple[int, pa.Table]:
         try:
             commit, read = await self._recovered().loop.read(lambda books: cast(LocalBooks, books).reader(element))
-            rows = await run_on(self._background, lambda: apply_filter(read(), wanted))
+            return commit, await run_on(self._background, read)
         except CannotShow as error:
             raise Refusal(400, str(error)) from None
 
-        def pieces() -> Iterator[pa.Buffer]:
-            yield from encode.json_lines(element.visible_columns, rows)
-
-        return await json_lines(request, commit, element.visible_columns, made_on(self._background, pieces()))
-
     async def _unposted(self, kind: Kind, request: web.Request) -> web.StreamResponse:
-        start, limit = count_in(request, "offset", 0), count_in(request, "limit", sys.maxsize)
-        pairs = [(name, value) for name, value in request.query.items() if name not in ("offset", "limit")]
+        start, limit, pairs = asked_in(request)
         wanted, columns = await self._filter(filterable(kind), pairs), columns_of(kind)
         listing = await Listing.begin(self._recovered().loop, kind)
 
@@ -197,8 +186,6 @@ class Api:
         return self.service
 
 
-def count_in(request: web.Request, name: str, default: int) -> int:
-    text = request.query.get(name, str(default))
-    if not re.fullmatch("[0-9]{1,19}", text):
-        raise Refusal(400, f"{name} must be a count of rows.")
-    return int(text)
+def readiness(request: web.Request, problems: list[str]) -> web.Response:
+    shown = problems if Right.READ in request[RIGHTS] else []
+    return json_response({"ready": not problems, "problems": shown}, 503 if problems else 200)

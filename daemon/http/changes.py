@@ -5,7 +5,6 @@
 Only `commit` has an id, so a client that reconnects resumes from the last change that it got whole.
 """
 
-import asyncio
 import re
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import aclosing
@@ -19,7 +18,7 @@ from postline.adapters.contract import Writer
 from postline.adapters.formats import encode
 from postline.daemon.errors import UserError
 from postline.daemon.http.filters import Filter, only_key
-from postline.daemon.http.replies import Refusal, types_of
+from postline.daemon.http.replies import WRITE_BYTES, Refusal, cut_off, types_of, write_or_stall
 from postline.daemon.http.selection import Selection
 from postline.daemon.service import Service
 from postline.daemon.storage.restores import lineage_of
@@ -30,9 +29,7 @@ from postline.views.plan.program import Element
 from postline.views.plan.types import Column
 
 AFTER = "_after"  # No column's name starts with an underscore.
-STALL_SECONDS_MAX = 60.0
 HEARTBEAT_SECONDS = 15.0
-_WRITE_BYTES = 256 << 10
 _ROWS_PER_EVENT = 1024
 _LOG_MARK_LENGTH = 8
 _HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
@@ -59,8 +56,7 @@ async def subscribe(service: Service, request: web.Request, element: Element, wa
             await response.prepare(request)
             await _send(service, request, response, _Events(element, wanted, log_mark), changes)
         except (ConnectionError, TimeoutError):
-            if request.transport:
-                request.transport.abort()
+            cut_off(request)
     return response
 
 
@@ -142,9 +138,7 @@ async def _send(
 
     async def write(data: bytes) -> None:
         nonlocal written_at
-        for start in range(0, len(data), _WRITE_BYTES):
-            async with asyncio.timeout(STALL_SECONDS_MAX):
-                await response.write(data[start : start + _WRITE_BYTES])
+        await write_or_stall(response, data)
         written_at = steady()
 
     await write(events.start())
@@ -173,9 +167,9 @@ def _gather(pieces: Iterator[bytes]) -> tuple[bytes, bool]:
     gathered, size = [], 0
     for piece in pieces:
         gathered.append(piece)
-        if (size := size + len(piece)) >= _WRITE_BYTES:
+        if (size := size + len(piece)) >= WRITE_BYTES:
             break
-    return b"".join(gathered), size >= _WRITE_BYTES
+    return b"".join(gathered), size >= WRITE_BYTES
 
 
 def _event(kind: bytes, content: object) -> bytes:

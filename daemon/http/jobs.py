@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 
 from postline.daemon.http.access import Right, Route
-from postline.daemon.http.replies import Refusal, json_response, read_body
+from postline.daemon.http.replies import Refusal, json_response, parse_body, read_body
 from postline.daemon.jobs.controller import Jobs
 from postline.daemon.jobs.failures import JobRefusal
 from postline.daemon.service import Service
@@ -28,8 +28,7 @@ class _Settlement(_Start, kw_only=True):
     verdict: Literal["completed", "rerun"]
 
 
-def job_routes(service: Callable[[], Service | None]) -> list[Route]:
-    """There is no service until recovery ends."""
+def routes(service: Callable[[], Service]) -> list[Route]:
     calls: list[tuple[str, str, _Call]] = [
         ("GET", "/v1/jobs", _list),
         ("GET", "/v1/jobs/{job}", _job),
@@ -46,9 +45,8 @@ def job_routes(service: Callable[[], Service | None]) -> list[Route]:
     ]
 
 
-async def _handle(current: Callable[[], Service | None], call: _Call, request: web.Request) -> web.Response:
-    if (service := current()) is None:
-        raise Refusal(503, "It is still recovering.")
+async def _handle(current: Callable[[], Service], call: _Call, request: web.Request) -> web.Response:
+    service = current()
     if service.is_stopping and request.method != "GET":
         raise Refusal(503, "It is stopping.")
     try:
@@ -102,7 +100,5 @@ def _number(request: web.Request) -> int | None:
 
 
 async def _body(request: web.Request, shape: type[B]) -> B:
-    try:
-        return msgspec.json.decode(await read_body(request, _BODY_BYTES_MAX, "Send fewer values.") or b"{}", type=shape)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Refusal(400, f"The body is not as this path takes it: {error}.") from None
+    body = await read_body(request, _BODY_BYTES_MAX, "Send fewer values.")
+    return parse_body(body, shape, "The body is not as this path takes it")

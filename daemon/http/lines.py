@@ -1,6 +1,6 @@
 """Rows as a reply of JSON Lines. A short one is sent whole, and a long one as fast as its reader takes it."""
 
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import aclosing, suppress
 from itertools import islice
@@ -17,6 +17,15 @@ Pieces = AsyncGenerator[pa.Buffer, None]
 _FEW = 2
 
 
+def headers_at(commit: int) -> dict[str, str]:
+    return {"Content-Type": "application/x-ndjson", "Postline-Commit": str(commit), "Cache-Control": "no-store"}
+
+
+def types_line(request: web.Request, types: Mapping[str, str]) -> bytes:
+    """It is empty unless it was asked for."""
+    return msgspec.json.encode(types) + b"\n" if request.headers.get("Postline-Types") == "first" else b""
+
+
 async def made_on(executor: Executor, pieces: Iterator[pa.Buffer]) -> Pieces:
     while True:
         ready = await run_on(executor, lambda: list(islice(pieces, _FEW)))
@@ -29,10 +38,7 @@ async def made_on(executor: Executor, pieces: Iterator[pa.Buffer]) -> Pieces:
 async def json_lines(
     request: web.Request, commit: int, columns: Sequence[Column], pieces: Pieces
 ) -> web.StreamResponse:
-    headers = {"Content-Type": "application/x-ndjson", "Postline-Commit": str(commit), "Cache-Control": "no-store"}
-    ready = [
-        msgspec.json.encode(types_of(columns)) + b"\n" if request.headers.get("Postline-Types") == "first" else b""
-    ]
+    headers, ready = headers_at(commit), [types_line(request, types_of(columns))]
     async with aclosing(pieces):
         async for piece in pieces:
             ready.append(piece)

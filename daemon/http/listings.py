@@ -4,16 +4,20 @@ They are those of one commit. But a parked event's reason is the engine's to giv
 that posts before its page is reached is left out.
 """
 
+import re
+import sys
 from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
 import pyarrow as pa
+from aiohttp import web
 
 from postline.daemon.books import Books
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.http.filters import Filter, apply_filter
+from postline.daemon.http.replies import Refusal
 from postline.daemon.piles import Chunk
 from postline.daemon.register import PARKED_COLUMNS, REJECT_COLUMNS, Filed, of_others, with_reasons
 from postline.daemon.surroundings import run_on
@@ -30,6 +34,18 @@ def columns_of(kind: Kind) -> Sequence[Column]:
 
 def filterable(kind: Kind) -> Sequence[Column]:
     return [column for column in columns_of(kind) if not column.name.startswith("original")]
+
+
+def asked_in(request: web.Request) -> tuple[int, int, list[tuple[str, str]]]:
+    """A URL's offset, its limit, and the pairs of its filter."""
+
+    def count(name: str, default: int) -> int:
+        if not re.fullmatch("[0-9]{1,19}", text := request.query.get(name, str(default))):
+            raise Refusal(400, f"{name} must be a count of rows.")
+        return int(text)
+
+    pairs = [(name, value) for name, value in request.query.items() if name not in ("offset", "limit")]
+    return count("offset", 0), count("limit", sys.maxsize), pairs
 
 
 @dataclass(frozen=True)

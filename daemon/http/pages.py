@@ -4,12 +4,11 @@ from concurrent.futures import Executor
 from functools import partial
 from typing import TYPE_CHECKING
 
-import msgspec
 import pyarrow as pa
 from aiohttp import web
 
 from postline.daemon.http.query import answered
-from postline.daemon.http.replies import Refusal, json_response, read_body
+from postline.daemon.http.replies import Refusal, json_response, parse_body, read_body
 from postline.daemon.query.standpoint import present
 from postline.daemon.service import Service
 from postline.views.plan.program import Access, Element
@@ -40,10 +39,7 @@ class PagesPath:
         if window.access is Access.LOCAL:
             raise Refusal(400, f"{window.name} is LOCAL, so it has no pages. Read it whole, or page a view of it.")
         body = await read_body(request, _BODY_BYTES_MAX, "Filter by shorter values.")
-        try:
-            asked = msgspec.json.decode(body or b"{}", type=Asked)
-        except (ValueError, RecursionError) as error:
-            raise Refusal(400, f"The body does not describe a page: {error}.") from None
+        asked = parse_body(body, Asked, "The body does not describe a page")
         self._pager = self._pager or Pager(background)
         return json_response(await answered(request, self._pager.page(window, asked, latest_commit, read)))
 

@@ -1,23 +1,27 @@
 """A request's JSON Lines as an arrival, and its entry as the reply. Both block, so they run off the event loop."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import msgspec
 import pyarrow as pa
+from aiohttp import web
 
 from postline.adapters import formats
 from postline.adapters.arrivals import Arrival, Part
 from postline.adapters.formats import encode
-from postline.daemon.http.address import BODY_LINES_MAX
-from postline.daemon.http.replies import Refusal
+from postline.daemon.http.address import BODY_BYTES_MAX, BODY_LINES_MAX
+from postline.daemon.http.replies import Refusal, read_body
 from postline.daemon.register import code_names
+from postline.daemon.surroundings import run_on
 from postline.views.events import Outcome
 from postline.views.plan.program import Element
 from postline.views.plan.types import BIGINT, TEXT, Column
 
 _OUTCOME_COLUMNS = (Column("line", BIGINT), Column("outcome", TEXT), Column("code", TEXT), Column("reason", TEXT))
 _OUTCOME_NAMES = [outcome.name.lower() for outcome in Outcome]
+_SPLITS = "`postline post` splits longer files."
 _decoder = cache(formats.decoder)
 
 
@@ -40,9 +44,14 @@ class Post:
         return msgspec.json.encode({"commit": commit, **counts, "outcomes": msgspec.Raw(b"[%b]" % listed)}) + b"\n"
 
 
+async def receive_post(request: web.Request, element: Element, background: Executor) -> Post:
+    body = await read_body(request, BODY_BYTES_MAX, _SPLITS)
+    return await run_on(background, partial(read_post, element, body))
+
+
 def read_post(element: Element, body: bytes) -> Post:
     if body.count(b"\n", 0, -1) >= BODY_LINES_MAX:
-        raise Refusal(413, f"A request may have {BODY_LINES_MAX:,} lines. `postline post` splits longer files.")
+        raise Refusal(413, f"A request may have {BODY_LINES_MAX:,} lines. {_SPLITS}")
     messages, lines = formats.split_lines(body)
 
     def positions(rows: pa.Array) -> pa.Array:

@@ -10,8 +10,9 @@ import msgspec
 import pyarrow as pa
 from aiohttp import web
 
+from postline.daemon.http.lines import headers_at, types_line
 from postline.daemon.http.patience import while_connected
-from postline.daemon.http.replies import Refusal, read_body
+from postline.daemon.http.replies import Refusal, cut_off, parse_body, read_body
 from postline.daemon.query.limits import SQL_BYTES_MAX, Limits, QueryError
 from postline.daemon.query.moments import Moment, Moments
 from postline.daemon.query.standpoint import Standpoint, present
@@ -48,8 +49,9 @@ class QueryPath:
         return Moments(self._service())
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        body = await _body(request)
-        return await self._reply(request, await answered(request, self._answer(body)))
+        body = await read_body(request, _BODY_BYTES_MAX, f"A query may be {SQL_BYTES_MAX >> 10} KiB long.")
+        asked = parse_body(body, _Body, 'The body must be JSON, as in {"sql": "SELECT 1"}')
+        return await self._reply(request, await answered(request, self._answer(asked)))
 
     async def _answer(self, body: _Body) -> "Result":
         if body.as_of is None:
@@ -67,23 +69,17 @@ class QueryPath:
         return (await answered(request, self._moments.windows(moment, [window.name])))[window.name]
 
     async def _reply(self, request: web.Request, result: "Result") -> web.StreamResponse:
-        headers = {
-            "Content-Type": "application/x-ndjson",
-            "Postline-Commit": str(result.commit),
-            "Cache-Control": "no-store",
-        }
-        first = [msgspec.json.encode(result.types) + b"\n"] if request.headers.get("Postline-Types") == "first" else []
+        headers, pieces = headers_at(result.commit), [types_line(request, result.types), *result.pieces]
         if len(result.pieces) < 2:
-            return web.Response(body=b"".join(first + result.pieces), headers=headers)
+            return web.Response(body=b"".join(pieces), headers=headers)
         response = web.StreamResponse(headers=headers)
         try:
             async with asyncio.timeout(self._limits.seconds):  # Or a client that stops reading would keep the result.
                 await response.prepare(request)
-                for piece in first + result.pieces:
+                for piece in filter(None, pieces):
                     await response.write(piece)
         except (ConnectionError, TimeoutError):
-            if request.transport:
-                request.transport.abort()
+            cut_off(request)
         return response
 
 
@@ -92,11 +88,3 @@ async def answered(request: web.Request, work: Awaitable[T]) -> T:
         return await while_connected(request, work)
     except QueryError as error:
         raise Refusal(error.status, str(error)) from None
-
-
-async def _body(request: web.Request) -> _Body:
-    body = await read_body(request, _BODY_BYTES_MAX, f"A query may be {SQL_BYTES_MAX >> 10} KiB long.")
-    try:
-        return msgspec.json.decode(body, type=_Body)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Refusal(400, f'The body must be JSON, as in {{"sql": "SELECT 1"}}. {error}.') from None

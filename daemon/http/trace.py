@@ -5,7 +5,6 @@ Traces run one at a time, as fast as their readers take them.
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -14,17 +13,15 @@ from aiohttp import web
 
 from postline.daemon.copying import read_window
 from postline.daemon.errors import UserError
+from postline.daemon.http.lines import headers_at
 from postline.daemon.http.patience import while_connected
-from postline.daemon.http.replies import Refusal
+from postline.daemon.http.replies import Refusal, cut_off, write_or_stall
 from postline.daemon.http.trace_keys import key_of
 from postline.daemon.query.limits import WAITING_MAX
 from postline.daemon.service import Service
 from postline.daemon.storage.files import Damaged
 from postline.daemon.surroundings import run_on
 from postline.views.plan.program import Element
-
-_WRITE_BYTES = 1 << 20
-_STALL_SECONDS = 60  # A reader that takes nothing for so long is cut off, since others wait.
 
 
 class Traces:
@@ -46,14 +43,13 @@ class Traces:
     ) -> web.StreamResponse:
         async with self._turn:
             commit, pieces = await _begin(service, window, key)
-            headers = {"Content-Type": "application/x-ndjson", "Cache-Control": "no-store"}
-            response = web.StreamResponse(headers=headers | {"Postline-Commit": str(commit)})
-            with suppress(ConnectionError):
+            response, background = web.StreamResponse(headers=headers_at(commit)), service.loop.executors.background
+            try:
                 await response.prepare(request)
-                while (
-                    piece := await run_on(service.loop.executors.background, partial(next, pieces, None))
-                ) is not None:
-                    await _send(request, response, piece)
+                while (piece := await run_on(background, partial(next, pieces, None))) is not None:
+                    await write_or_stall(response, piece)
+            except (ConnectionError, TimeoutError):
+                cut_off(request)
             return response
 
 
@@ -85,14 +81,3 @@ def _with_error(pieces: Iterator[bytes]) -> Iterator[bytes]:
         yield from pieces
     except (UserError, OSError) as error:
         yield msgspec.json.encode({"error": str(error)}) + b"\n"
-
-
-async def _send(request: web.Request, response: web.StreamResponse, piece: bytes) -> None:
-    for start in range(0, len(piece), _WRITE_BYTES):
-        try:
-            async with asyncio.timeout(_STALL_SECONDS):
-                await response.write(piece[start : start + _WRITE_BYTES])
-        except TimeoutError:
-            if request.transport:
-                request.transport.abort()
-            raise ConnectionResetError from None

@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from postline.daemon.client import Client, Refused
-from postline.daemon.http import changes, selection
+from postline.daemon.http import replies, selection
 from postline.daemon.http.access import Gate
 from postline.daemon.http.address import Address
 from postline.daemon.http.api import Api
@@ -252,7 +252,7 @@ def test_slow_subscribers_hold_up_nobody_are_kept_little_for_and_miss_nothing(cl
 def test_subscribers_are_limited_and_one_that_leaves_or_stalls_frees_its_seat(served, client, monkeypatch):
     wait_for_subscribers(client, 0)
     monkeypatch.setattr(hub, "SUBSCRIBERS_MAX", 1)
-    monkeypatch.setattr(changes, "STALL_SECONDS_MAX", 0.05)
+    monkeypatch.setattr(replies, "STALL_SECONDS_MAX", 0.05)
     with never_reading(served, "noted"):
         wait_for_subscribers(client, 1)
         with pytest.raises(Refused, match="the limit") as refusal:

@@ -17,8 +17,7 @@ from postline.daemon.commit_loop import Stopping
 from postline.daemon.http.access import Right, Route
 from postline.daemon.http.address import BODY_BYTES_MAX
 from postline.daemon.http.api import Api
-from postline.daemon.http.jobs import job_routes
-from postline.daemon.http.replies import Refusal, read_body
+from postline.daemon.http.replies import Refusal, cut_off, read_body
 from postline.daemon.service import Service
 from postline.daemon.surroundings import unless
 
@@ -112,7 +111,7 @@ class Dispatcher:
     def _routes_of(self, service: Service | None) -> list[Route]:
         api = Api(self.context.programs.layout.program, self.context.background, self._shows_local)
         api.service = service
-        return [*api.routes(), *job_routes(lambda: service)]
+        return api.routes()
 
 
 class Gone(Exception):
@@ -124,12 +123,6 @@ async def send(response: web.StreamResponse, piece: bytes) -> None:
         await response.write(piece)
     except ConnectionError:
         raise Gone from None
-
-
-def cut_off(request: web.Request) -> None:
-    """So that its reader does not take a part of an answer for the whole."""
-    if request.transport:
-        request.transport.abort()
 
 
 async def until_whole(service: Service) -> None:

@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 
 import aiohttp
-import msgspec
 from aiohttp import web
 
 from postline.daemon.cluster.context import Context
-from postline.daemon.cluster.http.dispatch import Gone, cut_off, send
+from postline.daemon.cluster.http.dispatch import Gone, send
 from postline.daemon.cluster.peers import check
-from postline.daemon.http.replies import Refusal, types_of
+from postline.daemon.http.lines import headers_at, types_line
+from postline.daemon.http.replies import Refusal, cut_off, types_of
 from postline.views.plan.types import Column
 
 Answers = dict[str, aiohttp.ClientResponse]
@@ -29,7 +29,7 @@ async def joined(
     columns: Sequence[Column],
     pieces: Callable[[Answers], AsyncIterator[bytes]] = in_turn,
 ) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson", "Cache-Control": "no-store"})
+    response = web.StreamResponse()
     try:
         async with AsyncExitStack() as stack:
             answers: Answers = {}
@@ -38,10 +38,10 @@ async def joined(
                     context.peers.open(shard, "GET", path, can_repeat=True)
                 )
                 await check(answers[shard])
-            response.headers["Postline-Commit"] = str(sum(int(a.headers["Postline-Commit"]) for a in answers.values()))
+            response.headers.update(headers_at(sum(int(each.headers["Postline-Commit"]) for each in answers.values())))
             await response.prepare(request)
-            if request.headers.get("Postline-Types") == "first":
-                await send(response, msgspec.json.encode(types_of(columns)) + b"\n")
+            if types := types_line(request, types_of(columns)):
+                await send(response, types)
             async for piece in pieces(answers):
                 await send(response, piece)
     except (Refusal, Gone):

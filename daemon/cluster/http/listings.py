@@ -16,28 +16,21 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from postline.daemon.cluster.context import Context
-from postline.daemon.cluster.http.dispatch import Dispatcher
 from postline.daemon.cluster.http.joining import joined
 from postline.daemon.cluster.peers import together
 from postline.daemon.cluster.settings import FORMAT
 from postline.daemon.http.admin.unposted import CHOICE_BYTES_MAX, LISTED_MAX, Choice, read_choice
-from postline.daemon.http.api import count_in
 from postline.daemon.http.filters import parse_filter
-from postline.daemon.http.listings import Kind, columns_of, filterable
+from postline.daemon.http.listings import Kind, asked_in, columns_of, filterable
 from postline.daemon.http.replies import Refusal, json_response, read_body
 
 _EVENT = re.compile(rb'\{"event":(\d+)')
 _COPIED = "every shard has its own copy of this record, so post a corrected one instead"
 
 
-async def listing(dispatcher: Dispatcher, kind: Kind, request: web.Request) -> web.StreamResponse:
+async def listing(context: Context, kind: Kind, request: web.Request) -> web.StreamResponse:
     """Shard by shard."""
-    shards, start, limit = (
-        dispatcher.context.settings.shards,
-        count_in(request, "offset", 0),
-        count_in(request, "limit", sys.maxsize),
-    )
-    pairs = [(name, value) for name, value in request.query.items() if name not in ("offset", "limit")]
+    shards, (start, limit, pairs) = context.settings.shards, asked_in(request)
     events = parse_filter(filterable(kind), pairs).get("event")
     chosen = {shard: [] for shard in shards} if events is None else _by_shard(shards, events.to_pylist())
     others = [*(pair for pair in pairs if pair[0].lower() != "event"), ("limit", str(min(start + limit, sys.maxsize)))]
@@ -53,7 +46,7 @@ async def listing(dispatcher: Dispatcher, kind: Kind, request: web.Request) -> w
                 to_send -= len(lines)
                 yield b"".join(_renumbered(line, len(shards), place) for line in lines)
 
-    return await joined(dispatcher.context, request, paths, columns_of(kind), pieces)
+    return await joined(context, request, paths, columns_of(kind), pieces)
 
 
 def _renumbered(line: bytes, count: int, place: int) -> bytes:

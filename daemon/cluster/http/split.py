@@ -17,15 +17,14 @@ from postline.daemon.cluster.layout import Layout
 from postline.daemon.cluster.peers import together
 from postline.daemon.entry import NO_ANSWERS
 from postline.daemon.http import changes
-from postline.daemon.http.address import BODY_BYTES_MAX
 from postline.daemon.http.console import Outlines
 from postline.daemon.http.filters import parse_filter
 from postline.daemon.http.listings import KINDS
 from postline.daemon.http.names import input_named, published_named, window_named
 from postline.daemon.http.pages import PagesPath
-from postline.daemon.http.posts import read_post
+from postline.daemon.http.posts import receive_post
 from postline.daemon.http.query import AS_OF, QueryPath, answered
-from postline.daemon.http.replies import Refusal, json_response, read_body
+from postline.daemon.http.replies import Refusal, json_response
 from postline.daemon.http.trace_keys import given_key
 from postline.daemon.surroundings import run_on
 from postline.views.plan.program import Element
@@ -46,7 +45,7 @@ class SplitApi:
 
     def handlers(self) -> dict[str, Handler]:
         """By path. Any other is the head's to answer."""
-        dispatcher, context = self._dispatcher, self._context
+        context = self._context
         return {
             "/v1/inputs/{name}": self._post,
             "/v1/views/{name}": self._view,
@@ -58,7 +57,7 @@ class SplitApi:
             "/v1/program": lambda _: self._outlines.reply(self._layout.program),
             "/v1/admin/snapshot": self._snapshot,
             "/v1/admin/backup": _no_backup,
-            **{f"/v1/{kind}": partial(listings.listing, dispatcher, kind) for kind in KINDS},
+            **{f"/v1/{kind}": partial(listings.listing, context, kind) for kind in KINDS},
             **{
                 f"/v1/admin/{kind}/{verb}": partial(listings.intervene, context, kind, verb)
                 for kind in KINDS
@@ -68,8 +67,7 @@ class SplitApi:
 
     async def _post(self, request: web.Request) -> web.Response:
         element, background = input_named(self._layout.program, request.match_info["name"]), self._context.background
-        lines = await read_body(request, BODY_BYTES_MAX, "`postline post` splits longer files.")
-        post = await run_on(background, partial(read_post, element, lines))
+        post = await receive_post(request, element, background)
         (part,) = post.arrival.parts.values()
         posted = await gathering.post(self._context, element, part) if len(post.lines) else {}
         commit = sum(receipt.commit for receipt, _ in posted.values())

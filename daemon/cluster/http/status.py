@@ -13,9 +13,8 @@ from postline.daemon import metrics
 from postline.daemon.cluster.context import Context
 from postline.daemon.cluster.http.dispatch import Dispatcher
 from postline.daemon.cluster.layout import Layout
-from postline.daemon.http.access import Right
+from postline.daemon.http.api import readiness
 from postline.daemon.http.replies import Refusal, json_response
-from postline.daemon.http.server import RIGHTS
 from postline.daemon.service import Service
 from postline.daemon.status import Status, status_of
 
@@ -139,9 +138,7 @@ def obstacles(dispatcher: Dispatcher) -> list[str]:
 
 
 async def ready(dispatcher: Dispatcher, request: web.Request) -> web.Response:
-    problems = obstacles(dispatcher)
-    shown = problems if Right.READ in request[RIGHTS] else []
-    return json_response({"ready": not problems, "problems": shown}, 503 if problems else 200)
+    return readiness(request, obstacles(dispatcher))
 
 
 async def _own_status(service: Service) -> Status:

@@ -10,7 +10,7 @@ from postline.daemon.configuration import Configuration, configured, import_exit
 from postline.daemon.errors import UserError
 from postline.daemon.history.reports import Activity, Report
 from postline.daemon.history.reviser import History
-from postline.daemon.http.replies import Refusal
+from postline.daemon.http.replies import Refusal, parse_body
 from postline.daemon.service import Service
 from postline.views.faults import ProgramError
 
@@ -39,10 +39,10 @@ async def apply(service: Service, request: web.Request) -> web.StreamResponse:
 async def read_program(
     request: web.Request, configure: Callable[[dict[str, str]], Configuration]
 ) -> tuple[Asked, Configuration]:
+    asked = parse_body(await request.read(), Asked, "The body is not a program to apply")
     try:
-        asked = msgspec.json.decode(await request.read(), type=Asked)
         return asked, await asyncio.to_thread(configure, asked.files)
-    except (msgspec.DecodeError, UnicodeDecodeError, ProgramError, UserError) as error:
+    except (ProgramError, UserError) as error:
         raise Refusal(400, str(error)) from None
 
 

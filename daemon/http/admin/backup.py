@@ -6,7 +6,7 @@ import msgspec
 from aiohttp import web
 
 from postline.daemon.errors import UserError
-from postline.daemon.http.replies import Refusal, json_response
+from postline.daemon.http.replies import Refusal, json_response, parse_body
 from postline.daemon.service import Service
 
 
@@ -15,10 +15,7 @@ class _Request(msgspec.Struct, forbid_unknown_fields=True):
 
 
 async def write(service: Service, request: web.Request) -> web.Response:
-    try:
-        target = Path(msgspec.json.decode(await request.read(), type=_Request).to)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Refusal(400, f'The body must be {{"to": FOLDER}}: {error}.') from None
+    target = Path(parse_body(await request.read(), _Request, 'The body must be {"to": FOLDER}').to)
     if not target.is_absolute() or "\0" in str(target):
         raise Refusal(400, "The folder must be an absolute path on the service's machine.")
     if service.is_stopping:

@@ -14,7 +14,7 @@ from postline.daemon.corrections import Correction, retry_of
 from postline.daemon.entry import Entry
 from postline.daemon.http.filters import Filter, parse_filter
 from postline.daemon.http.listings import Kind, Listing, filterable
-from postline.daemon.http.replies import Refusal, json_response, read_body
+from postline.daemon.http.replies import Refusal, json_response, parse_body, read_body
 from postline.daemon.interventions import Intervention
 from postline.daemon.service import Service
 from postline.daemon.surroundings import run_on
@@ -114,10 +114,7 @@ def _cut(page: pa.Table, added_bytes: int) -> Iterator[pa.Table]:
 
 
 def read_choice(kind: Kind, is_retry: bool, body: bytes) -> tuple[Choice, Filter]:
-    try:
-        choice = msgspec.json.decode(body or b"{}", type=Choice)
-    except (ValueError, RecursionError) as error:
-        raise Refusal(400, f"The body is not a choice of events: {error}.") from None
+    choice = parse_body(body, Choice, "The body is not a choice of events")
     where = {name: each if isinstance(each, list) else [each] for name, each in choice.where.items()}
     for is_wrong, message in (
         (bool(choice.events or where) == choice.all, "Choose by `events`, by `where`, or else with `all`."),
