@@ -4,7 +4,7 @@ import asyncio
 import gc
 import logging
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
@@ -16,6 +16,7 @@ import msgspec
 from postline.daemon.configuration import Configuration, import_exits
 from postline.daemon.history.reports import Report
 from postline.daemon.history.reviser import History
+from postline.daemon.http.access import Route
 from postline.daemon.http.api import Api
 from postline.daemon.http.server import Listener, listening
 from postline.daemon.log_settings import KEEP_ALL
@@ -24,6 +25,7 @@ from postline.daemon.storage.disk_memory import DiskMemory
 from postline.daemon.storage.folder import open_folder, other_program
 from postline.daemon.storage.recovery import Recovery, recover
 from postline.daemon.surroundings import Clock, Executors, run_on
+from postline.views.plan.program import Program
 from postline.views.sql.versions import Version
 
 GIL_WAIT_SECONDS = 0.0005  # Python's 5 ms would be paid each time a pass or a write came back from machine code.
@@ -40,15 +42,13 @@ async def serve(
     memory_limit: int | None = None,
 ) -> None:
     """Run until `stop` is set. It listens from the outset, so that probes can tell recovery from death."""
-    sys.setswitchinterval(GIL_WAIT_SECONDS)
     program, adapters = configuration.program, configuration.adapters
-    import_exits(program)
+    prepare(program)
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(open_folder(data, program))
         executors = stack.enter_context(threads())
         api = Api(program, executors.background, configuration.show_local)
-        proof_route = stack.enter_context(listener.gate.own_token(data))
-        url = await stack.enter_async_context(listening([*api.routes(), proof_route], listener))
+        url = await stack.enter_async_context(answering(api.routes(), listener, data))
         compile_books = partial(new_books, program, adapters, configuration.show_local, DiskMemory(data))
         books = await run_on(executors.engine, compile_books)
         recovery = await run_on(executors.engine, partial(recover, folder, books, stop.is_set))
@@ -70,6 +70,20 @@ async def serve(
             api.service = service
             on_ready(url)
         _logger.info("Stopped at commit %d.", service.loop.durable)
+
+
+def prepare(program: Program) -> None:
+    """Make this process ready to run it."""
+    sys.setswitchinterval(GIL_WAIT_SECONDS)
+    import_exits(program)
+
+
+@asynccontextmanager
+async def answering(routes: Iterable[Route], listener: Listener, data: Path) -> AsyncIterator[str]:
+    """Listen, with an admin token in the data folder for as long, and give the URL."""
+    with listener.gate.own_token(data) as proof_route:
+        async with listening([*routes, proof_route], listener) as url:
+            yield url
 
 
 async def _finish_applying(service: Service, configuration: Configuration) -> None:

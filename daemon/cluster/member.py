@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
@@ -22,12 +21,12 @@ from postline.daemon.cluster.programs import Programs, layout_of
 from postline.daemon.cluster.settings import ClusterSettings
 from postline.daemon.cluster.shard import Shard
 from postline.daemon.cluster.shared_storage import SharedStorage
-from postline.daemon.configuration import Configuration, import_exits
+from postline.daemon.configuration import Configuration
 from postline.daemon.edges import end
 from postline.daemon.errors import UserError
-from postline.daemon.http.server import Listener, listening
+from postline.daemon.http.server import Listener
 from postline.daemon.http.tokens import tokens_in
-from postline.daemon.process import GIL_WAIT_SECONDS
+from postline.daemon.process import answering, prepare
 from postline.daemon.storage.files import make_folder
 from postline.daemon.storage.folder import IDENTITY, SHARDS, locked, make_private
 from postline.daemon.surroundings import Backoff, unless
@@ -45,12 +44,11 @@ async def serve(
     memory_limit: int | None = None,
 ) -> None:
     """As `process.serve`. It is ready once its shards are."""
-    sys.setswitchinterval(GIL_WAIT_SECONDS)
     settings = layout_of(configuration).settings
     storage = SharedStorage(settings.storage, settings.group)
     programs = Programs(configuration, storage)
     token = _checked(configuration, programs, data, listener)
-    import_exits(configuration.program)
+    prepare(configuration.program)
     try:
         await asyncio.to_thread(storage.prepare, is_first_start=not (data / SHARDS).exists())
         await programs.begin()
@@ -66,8 +64,7 @@ async def serve(
         background = stack.enter_context(ThreadPoolExecutor(thread_name_prefix="background"))
         context = Context(settings, data, memory_limit, membership, peers, storage, programs, background, stop)
         member = _Member(context, configuration.show_local)
-        proof_route = stack.enter_context(listener.gate.own_token(data))
-        url = await stack.enter_async_context(listening([*routes(member.dispatcher), proof_route], listener))
+        url = await stack.enter_async_context(answering(routes(member.dispatcher), listener, data))
         try:
             with suppress(asyncio.CancelledError):
                 context.topic_id = await unless(stop, _topic_id(settings))
