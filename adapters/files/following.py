@@ -36,8 +36,8 @@ class Follower:
 
     def __init__(self, reader: Reader, path: Path, progress: Mapping[str, int]) -> None:
         self._reader, self._path = reader, path
-        self._book = Bookmarks(reader.element, progress)
-        self._generations = Generation.all_in(self._book.marks)
+        self._bookmarks = Bookmarks(reader.element, progress)
+        self._generations = Generation.all_in(self._bookmarks.marks)
         self._refused: set[str] = set()
         self._rotation = Rotation(path, reader.settings.rotated, self._is_read)
         self._renamed: set[int] = set()  # The generations that this poll has found under other names.
@@ -73,7 +73,7 @@ class Follower:
         self._rotation.close()
 
     def _is_read(self, version: str) -> bool:
-        return version in self._book.marks or version in self._refused
+        return version in self._bookmarks.marks or version in self._refused
 
     def _has_settled(self, file: Opened) -> bool:
         return self._settling.seconds(file.version) >= self._reader.settings.settle_seconds
@@ -91,18 +91,18 @@ class Follower:
                     descriptor = closing.enter_context(seekable(content(rotated.file, path.name))).fileno()
             except FileError as error:
                 self._refused.add(rotated.version)
-                yield self._book.refusal(label(path), rotated.version, error)
+                yield self._bookmarks.refusal(label(path), rotated.version, error)
                 return True
             size = os.fstat(descriptor).st_size if codec_of(path.name) else rotated.status.st_size
             done, copy = {rotated.version: 1}, content_mark(descriptor, size)
             known = self._generation_of(descriptor, size)
             is_renamed = known is not None and known.inode == rotated.inode and not codec_of(path.name)
-            if copy in self._book.marks and not known:
-                yield self._book.arrival(None, done)
+            if copy in self._bookmarks.marks and not known:
+                yield self._bookmarks.arrival(None, done)
             elif live and not is_renamed and is_start_of(descriptor, size, live.descriptor):
                 # It is a copy, and the truncation is yet to come, if it ever does.
                 if is_finished and known and size < known.offset:
-                    yield self._book.arrival(None, done | {copy: 1})
+                    yield self._bookmarks.arrival(None, done | {copy: 1})
             else:
                 generation = known or self._begin(descriptor)
                 yield from self._read(generation, descriptor, path, size, is_finished=is_finished)
@@ -111,7 +111,7 @@ class Follower:
                 if is_finished:
                     generation.is_closed, generation.inode = 1, rotated.inode if is_renamed else 0
                     done |= {copy: 1} if size < generation.offset else {}
-                    yield self._book.arrival(None, done | (generation.marks if generation.head_bytes else {}))
+                    yield self._bookmarks.arrival(None, done | (generation.marks if generation.head_bytes else {}))
                 return is_finished
         return True
 
@@ -143,7 +143,7 @@ class Follower:
                 message = "%s was replaced after line %d, and no rotated file holds it. Any later lines are lost."
                 _logger.warning(message, label(self._path), each.lines)
                 each.is_closed, each.inode = 1, 0
-                yield self._book.arrival(None, each.marks)
+                yield self._bookmarks.arrival(None, each.marks)
         generation = generation or self._begin(descriptor)
         generation.is_closed, generation.inode = 0, live.inode
         yield from self._read(generation, descriptor, self._path, live.status.st_size, is_finished=False)
@@ -204,7 +204,7 @@ class Follower:
             self._generations.append(generation)
         generation.advance(tail, block, lines)
         self.unread_bytes -= len(block)
-        yield self._book.arrival(part, generation.marks, backlog=self.unread_bytes > BLOCK_BYTES)
+        yield self._bookmarks.arrival(part, generation.marks, backlog=self.unread_bytes > BLOCK_BYTES)
         return True
 
     def _decode(

@@ -52,7 +52,7 @@ class Watcher:
 
     def __init__(self, reader: Reader, folder: Path, progress: Mapping[str, int]) -> None:
         self._reader, self._folder = reader, folder
-        self._book = Bookmarks(reader.element, progress)
+        self._bookmarks = Bookmarks(reader.element, progress)
         self._settling = Settling()
         self._passed: set[_Version] = set()  # Posted or refused.
         self.waiting: list[str] = []
@@ -83,7 +83,7 @@ class Watcher:
                         if entry.is_file():
                             versions.add(_version(entry.name, entry.stat()))
         self._passed &= versions
-        self._passed |= {version for version in versions - self._passed if _done(version) in self._book.marks}
+        self._passed |= {version for version in versions - self._passed if _done(version) in self._bookmarks.marks}
         unposted = sorted(versions - self._passed, key=lambda version: natural(version[0]))
         self._settling.observe(unposted)
         return unposted
@@ -98,11 +98,11 @@ class Watcher:
                     yield from self._post(path, file, version)
             except FileError as error:
                 _check(file, version)
-                yield self._book.refusal(label(path), _done(version), error)
+                yield self._bookmarks.refusal(label(path), _done(version), error)
         self._passed.add(version)
 
     def _post(self, path: Path, file: BufferedReader, version: _Version) -> Iterator[Arrival]:
-        format, marks, name = self._reader.format(path), self._book.marks, label(path.name)
+        format, marks, name = self._reader.format(path), self._bookmarks.marks, label(path.name)
         survey = _survey(content(file, path.name), marks.get(f"size/{name}", 0))
         keys, posted = self._posted(survey, name, version)
         begun = {f"content/{name}": survey.digest, f"size/{name}": survey.size, f"whole/{name}": 0}
@@ -125,17 +125,17 @@ class Watcher:
             before, rows = rows, rows + part.decoded.records.num_rows
             if rows > posted:
                 if held:
-                    yield self._book.arrival(held, begun | dict.fromkeys(keys, before), backlog=True)
+                    yield self._bookmarks.arrival(held, begun | dict.fromkeys(keys, before), backlog=True)
                 held = _after(part, posted - before) if posted > before else part
         _check(file, version)
         if notes and held:
             _logger.info("%s: %s.", label(path), "; ".join(notes))
         last = begun | {_done(version): 1, f"whole/{name}": 1}
-        yield self._book.arrival(held, dict.fromkeys(keys, max(rows, posted)) | last)
+        yield self._bookmarks.arrival(held, dict.fromkeys(keys, max(rows, posted)) | last)
 
     def _posted(self, survey: _Survey, name: str, version: _Version) -> tuple[list[str], int]:
         """The marks that count a file's records, and how many are posted already."""
-        marks, key = self._book.marks, f"rows/{survey.digest:x}"
+        marks, key = self._bookmarks.marks, f"rows/{survey.digest:x}"
         former = marks.get(f"content/{name}")
         if self._reader.element.is_window:
             # Rows that are written anew over others are a change, even if the same ones were posted some time ago.

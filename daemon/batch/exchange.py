@@ -23,7 +23,7 @@ SPARK_SCHEMA = "shard int, number long, tables binary"
 _ORDER, _PLACES = "/order", "/places"
 
 
-class Parcel(NamedTuple):
+class Packet(NamedTuple):
     shard: int
     number: int
     tables: bytes
@@ -33,14 +33,14 @@ class Parcel(NamedTuple):
         return pa.record_batch([[value] for value in self], SCHEMA)
 
 
-def parcels_in(batches: Iterator[pa.RecordBatch]) -> Iterator[Parcel]:
-    return (Parcel(**row) for batch in batches for row in batch.to_pylist())
+def packets_in(batches: Iterator[pa.RecordBatch]) -> Iterator[Packet]:
+    return (Packet(**row) for batch in batches for row in batch.to_pylist())
 
 
-def parcels_of(folder: Path) -> Iterator[Parcel]:
+def packets_of(folder: Path) -> Iterator[Packet]:
     """Those of the files that a job wrote, each in order of number, in that order."""
     files = (pq.ParquetFile(path, pre_buffer=False) for path in sorted(folder.glob("part-*.parquet")))
-    return heapq.merge(*(parcels_in(file.iter_batches(1)) for file in files), key=lambda parcel: parcel.number)
+    return heapq.merge(*(packets_in(file.iter_batches(1)) for file in files), key=lambda packet: packet.number)
 
 
 def packed(tables: Mapping[str, pa.Table | pa.RecordBatch]) -> bytes:

@@ -83,7 +83,7 @@ class Spark:
 
     def add(self, events: Events) -> None:
         whole = Piece(events, self._next_event, pa.arange(0, 0))
-        self._unwritten.append(exchange.Parcel(0, len(self._sizes), exchange.packed_piece(whole)).row)
+        self._unwritten.append(exchange.Packet(0, len(self._sizes), exchange.packed_piece(whole)).row)
         self._sizes.append(len(events))
         self._next_event += len(events)
         if sum(row.nbytes for row in self._unwritten) >= _FILE_BYTES:
@@ -106,21 +106,21 @@ class Spark:
             shuffled = pieces.repartitionById(self.count, "shard").sortWithinPartitions("shard", "number")
             post = partial(spark_tasks.post_pieces, self._split, self._wanted, len(self._sizes))
             _map_in_arrow(shuffled, post).write.parquet(target)
-        self._parcels = exchange.parcels_of(self._folder / "posted")
+        self._packets = exchange.packets_of(self._folder / "posted")
 
     def post(self, events: Events, first_event: int) -> Sequence[Tables]:
         number, self._posted = self._posted, self._posted + 1
-        parcels = sorted(islice(self._parcels, self.count))
-        if [parcel[:2] for parcel in parcels] != [(shard, number) for shard in range(self.count)]:
+        packets = sorted(islice(self._packets, self.count))
+        if [packet[:2] for packet in packets] != [(shard, number) for shard in range(self.count)]:
             raise self._incomplete()
-        return [exchange.unpacked(parcel.tables) for parcel in parcels]
+        return [exchange.unpacked(packet.tables) for packet in packets]
 
     def closing(self) -> Iterator[tuple[int, Tables]]:
         closed = 0
-        for parcel in self._parcels:
-            tables = exchange.unpacked(parcel.tables)
+        for packet in self._packets:
+            tables = exchange.unpacked(packet.tables)
             closed += NULLED in tables
-            yield parcel.shard, tables
+            yield packet.shard, tables
         if closed != self.count:
             raise self._incomplete()
 

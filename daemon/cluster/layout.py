@@ -8,7 +8,7 @@ from postline.adapters.contract import Adapter, SettingsError
 from postline.adapters.settings import within
 from postline.adapters.shares import Divisible, Share
 from postline.daemon.adapter_types import builder
-from postline.daemon.cluster.settings import FORMAT, ClusterSettings, read_cluster
+from postline.daemon.cluster.settings import FORMAT_SHARD, ClusterSettings, read_cluster
 from postline.daemon.settings_file import SettingsFile
 from postline.views.faults import ProgramError
 from postline.views.plan.program import Program
@@ -30,7 +30,7 @@ class Layout:
     def program_of(self, shard: str) -> Program:
         if self.split is None:
             return self.program
-        return self.split.format if shard == FORMAT else self.split.extract
+        return self.split.format if shard == FORMAT_SHARD else self.split.extract
 
     def is_sharded(self, name: str) -> bool:
         """Whether its rows are spread over the shards. If not, the head has them all."""
@@ -53,8 +53,8 @@ class Layout:
 
     def _narrowed(self, table: Table, shard: str) -> dict[str, object]:
         is_own: dict[str, Callable[[str], bool]] = {
-            "inputs": lambda name: shard != FORMAT or not self.is_sharded(name),
-            "outputs": lambda name: (shard == FORMAT) != self.is_sharded(name),
+            "inputs": lambda name: shard != FORMAT_SHARD or not self.is_sharded(name),
+            "outputs": lambda name: (shard == FORMAT_SHARD) != self.is_sharded(name),
         }
         return dict(table) | {
             side: {name: each for name, each in listed.items() if is_own[side](name)}
@@ -63,7 +63,7 @@ class Layout:
         }
 
     def _share(self, phases: Split, shard: str) -> Share:
-        settings, number = self.settings, None if shard == FORMAT else int(shard)
+        settings, number = self.settings, None if shard == FORMAT_SHARD else int(shard)
         return Share(f"cluster {settings.group}", shard, number, settings.count, phases.keys, phases.key_of)
 
 

@@ -17,7 +17,7 @@ from postline.daemon.cluster.peers import together
 from postline.daemon.cluster.portions import Poster
 from postline.daemon.cluster.programs import Applied, layout_of
 from postline.daemon.cluster.replica import Lost
-from postline.daemon.cluster.settings import FORMAT
+from postline.daemon.cluster.settings import FORMAT_SHARD
 from postline.daemon.cluster.shared_files import fetch_places, share_places
 from postline.daemon.cluster.standby import Standby
 from postline.daemon.cluster.totals import TOTALS, Totals, TotalsSink
@@ -39,7 +39,7 @@ def configuration_of(shard: str, whole: Configuration, context: Context) -> Conf
     """With new adapters."""
     layout = layout_of(whole)
     program, adapters = layout.program_of(shard), layout.adapters_of(shard)
-    if layout.split and layout.split.partials and shard != FORMAT:
+    if layout.split and layout.split.partials and shard != FORMAT_SHARD:
         adapters[TOTALS] = Adapter(None, TotalsSink(int(shard), layout.split, context.peers))
     return replace(whole, program=program, adapters=adapters, jobs=whole.jobs if shard == layout.settings.head else {})
 
@@ -61,7 +61,7 @@ class Owner:
         if shard == context.settings.head:
             self.service.jobs = cluster_jobs(self.service, context)
         self.totals = Totals(loop, context.settings.count, recovery.progress.get(TOTALS, {}))
-        if shard == FORMAT:
+        if shard == FORMAT_SHARD:
             loop.is_whole = self.totals.is_whole
         for delivery in (each for each in self.service.deliveries if each.name == TOTALS):
             delivery.advance_places(loop.durable)  # The last owner may not have told of its new program.
@@ -135,7 +135,7 @@ class Owner:
             last = programs.last
             configuration = configuration_of(self.shard, await programs.configuration(last), self._context)
             try:
-                if self.shard == FORMAT and not await self._have_others_taken(last):
+                if self.shard == FORMAT_SHARD and not await self._have_others_taken(last):
                     continue
                 self._outcome = last.id, await self.service.reviser.apply(configuration, last.history, is_dry=False)
                 self.applied = last

@@ -13,7 +13,7 @@ from postline.adapters.settings import parse, within
 from postline.adapters.tls import Tls
 
 SHARDS_MAX = 256
-FORMAT = "format"  # The shard that runs the format phase. The others are named by their numbers.
+FORMAT_SHARD = "format"  # The shard that runs the format phase. The others are named by their numbers.
 
 
 class _Table(msgspec.Struct):
@@ -51,7 +51,7 @@ class ClusterSettings:
     @property
     def shards(self) -> list[str]:
         """In the order of their partitions. If the program is split, the board's comes next."""
-        return [*map(str, range(self.count)), *[FORMAT] * self.is_split]
+        return [*map(str, range(self.count)), *[FORMAT_SHARD] * self.is_split]
 
     @property
     def head(self) -> str:

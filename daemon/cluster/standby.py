@@ -16,7 +16,7 @@ from postline.daemon.cluster.context import Context
 from postline.daemon.cluster.guard import ShardBooks
 from postline.daemon.cluster.programs import layout_of
 from postline.daemon.cluster.replica import Replica
-from postline.daemon.cluster.settings import FORMAT
+from postline.daemon.cluster.settings import FORMAT_SHARD
 from postline.daemon.cluster.shard_log import ShardLog, begin_log
 from postline.daemon.cluster.shared_files import SharedSnapshots
 from postline.daemon.commits import Progress
@@ -98,7 +98,7 @@ async def restore(
 
 def _new_books(shard: str, configuration: Configuration, cold_memory: DiskMemory) -> Books:
     program, adapters, settings = configuration.program, configuration.adapters, layout_of(configuration).settings
-    if not settings.is_split or shard == FORMAT:
+    if not settings.is_split or shard == FORMAT_SHARD:
         return new_books(program, adapters, configuration.show_local, cold_memory)
     return ShardBooks(program, Workshop(adapters, False, cold_memory), int(shard), settings.count)
 

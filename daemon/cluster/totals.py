@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from postline.adapters.arrivals import REFUSALS, Arrival, Decoded, Part
 from postline.adapters.contract import Halted, Place, Stamp, Unavailable, WindowChange, Writer
 from postline.daemon.cluster.peers import Peers
-from postline.daemon.cluster.settings import FORMAT
+from postline.daemon.cluster.settings import FORMAT_SHARD
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.copying import nothing, read_windows
 from postline.daemon.http.replies import Refusal
@@ -91,7 +91,7 @@ class TotalsSink:
 
     async def _send(self, publication: Publication) -> dict[str, int]:
         try:
-            reply = await self._peers.ask(FORMAT, "/totals", msgspec.msgpack.encode(publication))
+            reply = await self._peers.ask(FORMAT_SHARD, "/totals", msgspec.msgpack.encode(publication))
         except Refusal as refusal:
             raise (Halted if refusal.status == _FENCED else Unavailable)(str(refusal)) from None
         return msgspec.msgpack.decode(reply, type=dict[str, int])

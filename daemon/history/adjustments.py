@@ -33,7 +33,7 @@ _PLACE = "_place"  # Of each record: that of the entry which gave it.
 Parts = dict[tuple[str, str], pa.Table]  # By kind, which is REVERSAL, REPLACEMENT or _CAUSE, and element.
 
 
-class Shelf:
+class AdjustmentFiles:
     """The files, each named after its revision's place in the timeline."""
 
     def __init__(self, folder: DataFolder) -> None:
@@ -89,14 +89,14 @@ class Adjuster:
     """Gathers the adjustments of the last revision of a timeline. The file gets its name only when it is kept."""
 
     def __init__(
-        self, shelf: Shelf, timeline: Timeline, streams: Collection[str], after: int, judged: Collection[str]
+        self, files: AdjustmentFiles, timeline: Timeline, streams: Collection[str], after: int, judged: Collection[str]
     ) -> None:
         """For the streams that are `judged`, it notes the records that caused each adjustment."""
-        self._shelf, self._path = shelf, shelf.path(len(timeline.revisions) - 1)
+        self._files, self._path = files, files.path(len(timeline.revisions) - 1)
         self._schemas = {name: stream_schema(timeline.program[name]) for name in streams}
         self._judged, self._opened = judged, ExitStack()
         self._earlier = [
-            _Overlay(shelf.read(shelf.path(number), revision.frames, (REVERSAL, REPLACEMENT), after), after)
+            _Overlay(files.read(files.path(number), revision.frames, (REVERSAL, REPLACEMENT), after), after)
             for number, revision in enumerate(timeline.revisions[:-1])
             if revision.frames and revision.commit > after
         ]
@@ -140,7 +140,7 @@ class Adjuster:
     def _write(self, commit: int, parts: Parts) -> None:
         if self._writer is None:
             self._descriptor = self._opened.enter_context(creating(self._path))
-            self._writer = FrameWriter(self._descriptor, write_heading(self._descriptor, self._shelf.log_id))
+            self._writer = FrameWriter(self._descriptor, write_heading(self._descriptor, self._files.log_id))
         batches = [(f"{kind}/{name}", batch) for (kind, name), rows in parts.items() for batch in rows.to_batches()]
         self._writer.write({}, batches, commit=commit, synced=0, is_last=True)
         self.frames += 1
@@ -148,7 +148,7 @@ class Adjuster:
     def causes(self, skipped: int) -> Iterator[tuple[str, pa.Table]]:
         """The input records, with their `_event`, that are adjusted in the frames after the first few."""
         if skipped < self.frames:
-            for parts in self._shelf.read(unfinished_path(self._path), self.frames, [_CAUSE], skipped=skipped):
+            for parts in self._files.read(unfinished_path(self._path), self.frames, [_CAUSE], skipped=skipped):
                 yield from ((name, records) for (_, name), records in parts.items())
 
     def sync(self) -> None:

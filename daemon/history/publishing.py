@@ -14,7 +14,7 @@ from postline.daemon.books import Books
 from postline.daemon.commit_loop import CommitLoop
 from postline.daemon.commits import size_of
 from postline.daemon.entry import Entry
-from postline.daemon.history.adjustments import Shelf, published
+from postline.daemon.history.adjustments import AdjustmentFiles, published
 from postline.daemon.storage.folder import DataFolder
 from postline.daemon.surroundings import run_on
 from postline.views.plan.program import Program
@@ -25,7 +25,7 @@ Slice = tuple[dict[str, pa.Table], int]  # The records, and the frames that are 
 
 class Publisher:
     def __init__(self, loop: CommitLoop, folder: DataFolder) -> None:
-        self._loop, self._shelf = loop, Shelf(folder)
+        self._loop, self._files = loop, AdjustmentFiles(folder)
         self._publishing = asyncio.Lock()
 
     @property
@@ -50,7 +50,7 @@ class Publisher:
         streams: dict[str, list[pa.Table]] = {}
         size, found = (
             0,
-            self._shelf.read(self._shelf.path(number), frames, (REVERSAL, REPLACEMENT), skipped=frames - left),
+            self._files.read(self._files.path(number), frames, (REVERSAL, REPLACEMENT), skipped=frames - left),
         )
         for done, parts in enumerate(found, frames - left + 1):
             for name, records in published(program, parts).items():

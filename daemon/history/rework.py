@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from postline.daemon.books import Books
 from postline.daemon.errors import UserError
-from postline.daemon.history.adjustments import Adjuster, Shelf
+from postline.daemon.history.adjustments import Adjuster, AdjustmentFiles
 from postline.daemon.history.differences import Differences
 from postline.daemon.history.gates import Gates
 from postline.daemon.history.replay import Replay
@@ -50,7 +50,7 @@ class Rework:
         self.replay = replay = Replay(self.timeline, self._folder.log, base, self._new_engine, streams)
         self._gates = Gates(replay.last_program, self.scope.past if streams else ())
         judged = [name for name in streams if self._gates and self._old.find(name)]
-        self.adjuster = Adjuster(Shelf(self._folder), self.timeline, streams, replay.commit, judged)
+        self.adjuster = Adjuster(AdjustmentFiles(self._folder), self.timeline, streams, replay.commit, judged)
 
     def advance(self, last: int, has_done_enough: Callable[[], bool] = bool) -> None:
         """Replay up to a commit, or else stop early after a whole one."""

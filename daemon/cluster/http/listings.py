@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from postline.daemon.cluster.context import Context
 from postline.daemon.cluster.http.joining import joined
 from postline.daemon.cluster.peers import together
-from postline.daemon.cluster.settings import FORMAT
+from postline.daemon.cluster.settings import FORMAT_SHARD
 from postline.daemon.http.admin.unposted import CHOICE_BYTES_MAX, LISTED_MAX, Choice, read_choice
 from postline.daemon.http.filters import parse_filter
 from postline.daemon.http.listings import Kind, asked_in, columns_of, filterable
@@ -70,11 +70,11 @@ async def intervene(context: Context, kind: Kind, verb: str, request: web.Reques
         choices = {shard: replace(choice, events=own, where=where) for shard, own in by_shard.items()}
     else:
         choices = dict.fromkeys(shards, replace(choice, where=where))
-    is_guarded = FORMAT in choices and (kind, verb) != ("rejects", "drop")
+    is_guarded = FORMAT_SHARD in choices and (kind, verb) != ("rejects", "drop")
     if is_guarded:  # The shards keep no record of such events, so the format shard alone would act.
         streams = [each.name for each in context.programs.layout.program.inputs if not each.is_window]
         inputs = [name for name in streams if "input" not in wanted or name in wanted["input"].to_pylist()]
-        choices[FORMAT] = replace(choices[FORMAT], where=where | {"input": [*inputs, ""]}, all=False)
+        choices[FORMAT_SHARD] = replace(choices[FORMAT_SHARD], where=where | {"input": [*inputs, ""]}, all=False)
 
     async def ask(shard: str, own: Choice) -> dict[str, Any]:
         reply = await context.peers.ask(shard, f"/v1/admin/{kind}/{verb}", msgspec.json.encode(own), can_repeat=False)
@@ -85,7 +85,7 @@ async def intervene(context: Context, kind: Kind, verb: str, request: web.Reques
                 for name in ("event", "retry")
                 if each[name] is not None
             }
-            if is_guarded and shard == FORMAT and each["outcome"] == "skipped":
+            if is_guarded and shard == FORMAT_SHARD and each["outcome"] == "skipped":
                 each["reason"] += f", or {_COPIED}"
         return tally
 
