@@ -46,17 +46,16 @@ async def post(context: Context, element: Element, part: Part, job: Callable[[st
     settings, peers = context.settings, context.peers
     if not element.common_key:
         portion = await run_on(context.background, partial(whole, element.name, part))
-        body = msgspec.msgpack.encode(replace(portion, job=job and job(settings.head)))
-        reply = await peers.ask(settings.head, "/board", body, can_repeat=bool(job))
-        return {shard: (each, None) for shard, each in msgspec.msgpack.decode(reply, type=dict[str, Receipt]).items()}
+        notice = replace(portion, job=job and job(settings.head))
+        receipts = await peers.call(settings.head, "/board", notice, dict[str, Receipt], can_repeat=bool(job))
+        return {shard: (each, None) for shard, each in receipts.items()}
     key = [element.columns[n].name for n in element.common_key]
     portions = await run_on(context.background, partial(divided, element.name, part, key, settings.count))
     posted: Posted = {}
 
     async def send(shard: str, portion: Portion, rows: pa.Array) -> None:
-        body = msgspec.msgpack.encode(replace(portion, job=job and job(shard)))
-        reply = await peers.ask(shard, "/portion", body, can_repeat=bool(job))
-        posted[shard] = msgspec.msgpack.decode(reply, type=Receipt), rows
+        own = replace(portion, job=job and job(shard))
+        posted[shard] = await peers.call(shard, "/portion", own, Receipt, can_repeat=bool(job)), rows
 
     try:
         await together(send(shard, *each) for shard, each in portions.items())
@@ -107,9 +106,7 @@ async def _gather(
     async def ask(shard: str, own: list[str]) -> Given:
         windows, needs = [name for name in own if name not in streams], {n: streams[n] for n in own if n in streams}
         wanted = Wanted(layout.program_of(shard).fingerprint, windows, needs, keys)
-        return msgspec.msgpack.decode(
-            await context.peers.ask(shard, "/rows", msgspec.msgpack.encode(wanted)), type=Given
-        )
+        return await context.peers.call(shard, "/rows", wanted, Given)
 
     try:
         replies = await together(ask(*each) for each in names.items())

@@ -13,7 +13,6 @@ import pyarrow as pa
 from postline.adapters.arrivals import Part
 from postline.daemon.cluster import gathering
 from postline.daemon.cluster.context import Context
-from postline.daemon.cluster.peers import together
 from postline.daemon.cluster.portions import JobPart
 from postline.daemon.http.replies import Refusal
 from postline.daemon.jobs import sql
@@ -136,11 +135,9 @@ class _SplitLedger:
 
     async def _inquire(self, inquiry: Inquiry) -> str | None:
         """The first answer that any shard has."""
-        body, peers = msgspec.msgpack.encode(inquiry), self._context.peers
-        replies = await _failing(
-            together(peers.ask(shard, "/inquiry", body) for shard in self._context.settings.shards)
-        )
-        return next(filter(None, (msgspec.msgpack.decode(reply, type=str | None) for reply in replies)), None)
+        peers, shards = self._context.peers, self._context.settings.shards
+        answers: dict[str, str | None] = await _failing(peers.call_each(shards, "/inquiry", inquiry, str | None))
+        return next(filter(None, answers.values()), None)
 
 
 async def _failing(call: Awaitable[T]) -> T:

@@ -13,7 +13,6 @@ from postline.adapters.contract import Adapter
 from postline.daemon.cluster.board import BoardReader, BoardWriter
 from postline.daemon.cluster.context import Context
 from postline.daemon.cluster.jobs import cluster_jobs
-from postline.daemon.cluster.peers import together
 from postline.daemon.cluster.portions import Poster
 from postline.daemon.cluster.programs import Applied, layout_of
 from postline.daemon.cluster.replica import Lost
@@ -149,15 +148,16 @@ class Owner:
 
     async def _have_others_taken(self, last: Applied) -> bool:
         """The format shard goes last, so that totals can be read by the old rules until there are new ones."""
-        context, asked = self._context, msgspec.msgpack.encode(last.id)
+        context = self._context
+        outcomes: dict[str, Report | str | None]
         try:
-            replies = await together(
-                context.peers.ask(each, "/outcome", asked) for each in context.settings.shards[:-1]
+            outcomes = await context.peers.call_each(
+                context.settings.shards[:-1], "/outcome", last.id, Report | str | None
             )
         except Refusal:
             await asyncio.sleep(_PLACES_SECONDS)
             return False
-        for outcome in (msgspec.msgpack.decode(reply, type=Report | str | None) for reply in replies):
+        for outcome in outcomes.values():
             if isinstance(outcome, str):
                 raise UserError(outcome)
         return context.programs.last.id == last.id

@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
+from types import UnionType
+from typing import TypeVar, cast
 
 import aiohttp
 import msgspec
@@ -77,6 +78,20 @@ class Peers:
         async with self.open(shard, method, path, body, can_repeat=can_repeat, waits=waits) as response:
             await check(response)
             return await response.read()
+
+    async def call(
+        self, shard: str, path: str, content: object, shape: type[T] | UnionType, *, can_repeat: bool = True
+    ) -> T:
+        """One of the calls that only members make, in MessagePack. Its answer has the type `shape`."""
+        reply = await self.ask(shard, path, msgspec.msgpack.encode(content), can_repeat=can_repeat)
+        return cast(T, msgspec.msgpack.decode(reply, type=shape))
+
+    async def call_each(
+        self, shards: Sequence[str], path: str, content: object, shape: type[T] | UnionType
+    ) -> dict[str, T]:
+        """Their answers, by shard."""
+        answers = await together(self.call(shard, path, content, shape) for shard in shards)
+        return dict(zip(shards, answers, strict=True))
 
     @asynccontextmanager
     async def _while_owner(self, shard: str, owner: str) -> AsyncIterator[None]:

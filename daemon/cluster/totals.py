@@ -91,10 +91,9 @@ class TotalsSink:
 
     async def _send(self, publication: Publication) -> dict[str, int]:
         try:
-            reply = await self._peers.ask(FORMAT_SHARD, "/totals", msgspec.msgpack.encode(publication))
+            return await self._peers.call(FORMAT_SHARD, "/totals", publication, dict[str, int])
         except Refusal as refusal:
             raise (Halted if refusal.status == _FENCED else Unavailable)(str(refusal)) from None
-        return msgspec.msgpack.decode(reply, type=dict[str, int])
 
 
 class Totals:

@@ -80,10 +80,11 @@ async def to_the_board(job):
         notices.append(portion)
         return len(notices)
 
-    async def ask(shard, *_):
-        return msgspec.msgpack.encode(None if (shard, len(notices)) == ("1", 1) else Receipt(1, failure=shard))
+    async def call_each(shards, *_):
+        return {shard: None if (shard, len(notices)) == ("1", 1) else Receipt(1, failure=shard) for shard in shards}
 
-    context = SimpleNamespace(settings=SimpleNamespace(shards=["0", "1", "format"]), peers=SimpleNamespace(ask=ask))
+    peers = SimpleNamespace(call_each=call_each)
+    context = SimpleNamespace(settings=SimpleNamespace(shards=["0", "1", "format"]), peers=peers)
     service = SimpleNamespace(memory=SimpleNamespace(problem=None))
     head = SimpleNamespace(service=service, in_turn=asyncio.Lock(), board_writer=SimpleNamespace(write=write))
     return await calls._board(context, head, msgspec.msgpack.encode(Portion("rates", b"", b"", 0, job)))

@@ -14,7 +14,6 @@ from aiohttp import web
 from postline.daemon.cluster.context import Context
 from postline.daemon.cluster.layout import Layout
 from postline.daemon.cluster.owner import Owner, configuration_of
-from postline.daemon.cluster.peers import together
 from postline.daemon.cluster.programs import layout_of
 from postline.daemon.configuration import Configuration
 from postline.daemon.errors import UserError
@@ -84,14 +83,10 @@ async def _switch(context: Context, head: Owner, asked: Asked, configuration: Co
 
 
 async def _ask_all(context: Context, path: str, content: object) -> dict[str, Report | str | None]:
-    shards, body = context.settings.shards, msgspec.msgpack.encode(content)
     try:
-        replies = await together(context.peers.ask(shard, path, body) for shard in shards)
+        return await context.peers.call_each(context.settings.shards, path, content, Report | str | None)
     except Refusal as refusal:
         raise UserError(str(refusal)) from None
-    return {
-        s: msgspec.msgpack.decode(reply, type=Report | str | None) for s, reply in zip(shards, replies, strict=True)
-    }
 
 
 def _moves(old: Layout, new: Layout) -> Iterator[str]:

@@ -16,7 +16,6 @@ from postline.daemon.cluster.http import applying
 from postline.daemon.cluster.http.dispatch import Dispatcher, until_whole
 from postline.daemon.cluster.jobs import Inquiry
 from postline.daemon.cluster.owner import Owner
-from postline.daemon.cluster.peers import together
 from postline.daemon.cluster.portions import Portion, Receipt
 from postline.daemon.commits import size_of
 from postline.daemon.http.access import Right, Route
@@ -78,13 +77,12 @@ async def _board(context: Context, head: Owner, body: bytes) -> dict[str, Receip
 
 
 async def _receipts(context: Context, offset: int) -> dict[str, Receipt]:
-    shards, asked = context.settings.shards, msgspec.msgpack.encode(offset)
+    receipts: dict[str, Receipt | None]
     try:
-        replies = await together(context.peers.ask(shard, "/receipt", asked) for shard in shards)
+        receipts = await context.peers.call_each(context.settings.shards, "/receipt", offset, Receipt | None)
     except Refusal as refusal:
         raise Refusal(502, f"This will be posted on every shard, but one has yet to do so. {refusal}") from None
-    receipts = (msgspec.msgpack.decode(reply, type=Receipt | None) for reply in replies)
-    return {shard: receipt for shard, receipt in zip(shards, receipts, strict=True) if receipt}
+    return {shard: receipt for shard, receipt in receipts.items() if receipt}
 
 
 async def _receipt(_: Context, owner: Owner, body: bytes) -> Receipt | None:
