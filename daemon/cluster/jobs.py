@@ -1,10 +1,9 @@
 """Jobs in a cluster. The head's owner runs them, and their state is in shared storage, where the next one finds it."""
 
 import asyncio
-import os
 from collections import Counter
 from collections.abc import Awaitable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Literal, TypeVar
 
 import msgspec
@@ -22,8 +21,6 @@ from postline.daemon.jobs.ledger import Ledger, Tally, Token
 from postline.daemon.jobs.local_ledger import OUTCOMES, REASONS_MAX, LocalLedger
 from postline.daemon.jobs.values import Values
 from postline.daemon.jobs.workplace import Workplace
-from postline.daemon.query.limits import Limits, QueryError
-from postline.daemon.query.queries import Queries
 from postline.daemon.service import Service
 from postline.daemon.surroundings import run_on
 from postline.views.plan.program import Element, Program
@@ -78,7 +75,7 @@ class _SplitLedger:
     """It reads only once every shard's totals have reached the format shard, so a step sees all that came before it."""
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self._context, self._asker = context, sql.Asker(partial(gathering.standpoint, context))
 
     @property
     def program(self) -> Program:
@@ -111,11 +108,7 @@ class _SplitLedger:
 
     async def query(self, text: str, values: Values) -> tuple[int, bytes]:
         await self._await_totals()
-        try:
-            result = await self._queries.answer(sql.bound(text, values), gathering.standpoint(self._context))
-        except QueryError as error:
-            raise sql.plainly(error) from None
-        return result.commit, b"".join(result.pieces)
+        return await self._asker.query(text, values)
 
     async def rows(self, window: Element) -> tuple[int, pa.Table]:
         await self._await_totals()
@@ -124,10 +117,6 @@ class _SplitLedger:
 
     async def backlog(self, source: str) -> str | None:
         return await self._inquire(Inquiry("backlog", source=source))
-
-    @cached_property
-    def _queries(self) -> Queries:
-        return Queries(Limits.of(os.environ))
 
     async def _await_totals(self) -> None:
         if problem := await self._inquire(Inquiry("totals")):

@@ -9,10 +9,9 @@ A step's marks are committed with its records, as a source's progress is:
 """
 
 import asyncio
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -29,7 +28,6 @@ from postline.daemon.jobs.ledger import Tally, Token
 from postline.daemon.jobs.store import FolderStore
 from postline.daemon.jobs.values import Values
 from postline.daemon.jobs.workplace import Workplace
-from postline.daemon.query.limits import RUNNING_MAX, Limits, QueryError
 from postline.daemon.register import code_names
 from postline.daemon.storage.backups import JOBS
 from postline.daemon.storage.restores import lineage_of
@@ -38,7 +36,7 @@ from postline.views.events import Outcome
 from postline.views.plan.program import Element, Program
 
 if TYPE_CHECKING:
-    from postline.daemon.query.queries import Queries
+    from postline.daemon.query.standpoint import Standpoint
     from postline.daemon.service import Service
 
 Earlier = tuple[int, Mapping[str, int]]  # Their records, and their counts by outcome.
@@ -57,7 +55,7 @@ def local_jobs(service: "Service") -> Jobs:
 class LocalLedger:
     def __init__(self, service: "Service") -> None:
         self._service, self._loop = service, service.loop
-        self._asking = asyncio.Semaphore(RUNNING_MAX)  # Or many steps side by side would be turned away.
+        self._asker = sql.Asker(self._present)
         self._receipts: dict[str, asyncio.Future[tuple[int, Entry]]] = {}  # By step, of a part that is on its way.
 
     @property
@@ -92,14 +90,7 @@ class LocalLedger:
         return bool(await self._marks(token))
 
     async def query(self, text: str, values: Values) -> tuple[int, bytes]:
-        from postline.daemon.query.standpoint import present
-
-        try:
-            async with self._asking:
-                result = await self._queries.answer(sql.bound(text, values), present(self._service))
-        except QueryError as error:
-            raise sql.plainly(error) from None
-        return result.commit, b"".join(result.pieces)
+        return await self._asker.query(text, values)
 
     async def rows(self, window: Element) -> tuple[int, pa.Table]:
         program = self.program
@@ -114,18 +105,15 @@ class LocalLedger:
             return "is not in the program"
         if feed.connection.state is State.UP:
             await asyncio.sleep(_FIRST_LOOK_SECONDS)
-        else:
-            return f"is {feed.connection.state}"
         if backlog := _backlog(feed):
             return backlog
         await (await self._loop.submit(Arrival({})))  # Whatever it has queued is durable by then.
         return None
 
-    @cached_property
-    def _queries(self) -> "Queries":
-        from postline.daemon.query.queries import Queries
+    def _present(self) -> "Standpoint":
+        from postline.daemon.query.standpoint import present
 
-        return Queries(Limits.of(os.environ))
+        return present(self._service)
 
     async def _submit(self, token: Token, input: Element, part: Part, marks: dict[str, int]) -> Entry:
         progress = {f"{token.step}:{name}": number for name, number in marks.items()}

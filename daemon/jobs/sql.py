@@ -1,15 +1,45 @@
 """A job's SQL, in which `$name` is a value."""
 
+import asyncio
+import os
 import re
 from collections.abc import Callable
+from functools import cached_property
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import sqlglot
 
 from postline.daemon.jobs.values import DATES, Values, value_of
-from postline.daemon.query.limits import Limits, QueryError
+from postline.daemon.query.limits import RUNNING_MAX, Limits, QueryError
 from postline.daemon.query.messages import Question
 from postline.views.plan.program import Element, Program
+
+if TYPE_CHECKING:
+    from postline.daemon.query.queries import Queries
+    from postline.daemon.query.standpoint import Standpoint
+
+
+class Asker:
+    """Steps take turns here, or many side by side would be turned away."""
+
+    def __init__(self, latest: Callable[[], "Standpoint"]) -> None:
+        self._latest, self._asking = latest, asyncio.Semaphore(RUNNING_MAX)
+
+    async def query(self, sql: str, values: Values) -> tuple[int, bytes]:
+        """As in Ledger."""
+        try:
+            async with self._asking:
+                result = await self._queries.answer(bound(sql, values), self._latest())
+        except QueryError as error:
+            raise _plainly(error) from None
+        return result.commit, b"".join(result.pieces)
+
+    @cached_property
+    def _queries(self) -> "Queries":
+        from postline.daemon.query.queries import Queries
+
+        return Queries(Limits.of(os.environ))
 
 
 def parameters_in(sql: str) -> list[str]:
@@ -38,10 +68,10 @@ def column_types(sql: str, program: Program) -> dict[str, str]:
             database.plan()
             return database.types
     except QueryError as error:
-        raise plainly(error) from None
+        raise _plainly(error) from None
 
 
-def plainly(error: QueryError) -> QueryError:
+def _plainly(error: QueryError) -> QueryError:
     """Without its place, which is in text that the user did not write."""
     return QueryError(re.sub(r"^query:\d+:\d+: ", "", str(error).partition("\n")[0]), error.status)
 

@@ -3,9 +3,11 @@
 import asyncio
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import msgspec
+import pyarrow as pa
 import pytest
 
 from postline.adapters.contract import Unavailable
@@ -22,6 +24,8 @@ from postline.daemon.history.reports import Report
 from postline.daemon.http.posts import read_post
 from postline.daemon.http.replies import Refusal
 from postline.daemon.jobs.ledger import Tally, Token
+from postline.daemon.query.limits import RUNNING_MAX, WAITING_MAX
+from postline.daemon.query.standpoint import Standpoint
 from postline.daemon.storage.folder import lay_out
 from postline.views.sql import compile_program
 from tests.cluster.test_parts import CLUSTER, VIEWS
@@ -115,6 +119,23 @@ async def test_a_job_counts_what_one_shard_rejected_of_an_earlier_part_of_a_shar
     parts = iter(2 * [read_post(days, b'{"day": 1}').arrival.parts["days"]])
     tally = await jobs._SplitLedger(SimpleNamespace(background=None)).post(Token("close.days", 1), 0, days, parts)
     assert (tally.counts["posted"], tally.counts["rejected"]) == (1, 1)
+
+
+@in_loop
+async def test_a_job_has_more_queries_side_by_side_than_may_wait(monkeypatch):
+    async def source(_names):
+        await asyncio.sleep(0.05)
+        return 7, {"days": pa.table({"day": [1]})}
+
+    async def call_each(*_):
+        return {}
+
+    program = compile_program({"views.sql": "CREATE WINDOW days (day BIGINT PRIMARY KEY);"})
+    monkeypatch.setattr(jobs.gathering, "standpoint", lambda _: Standpoint(program, source, Path(), "", None))
+    context = SimpleNamespace(settings=SimpleNamespace(shards=[]), peers=SimpleNamespace(call_each=call_each))
+    ledger, count = jobs._SplitLedger(context), 2 * (RUNNING_MAX + WAITING_MAX)
+    answers = await asyncio.gather(*(ledger.query("SELECT * FROM days", {}) for _ in range(count)))
+    assert answers == [(7, b'{"day":1}\n')] * count
 
 
 def test_the_reports_of_some_shards_do_not_pass_for_that_of_all(tmp_path):
