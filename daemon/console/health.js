@@ -8,19 +8,17 @@ export const toneOf = (state) => (Object.hasOwn(TONES, state) ? TONES[state] : "
 
 /** The status lists only what makes the service unready, which an adapter that is down does not. */
 export function problems() {
-  const { problems: obstacles, sources, sinks, cluster, jobs } = service.status;
+  const { problems: obstacles, sources, sinks, jobs } = service.status;
   const failing = (kind, adapters) =>
     Object.entries(adapters)
       .filter(([, { state }]) => state === "down" || state === "stalled")
       .map(([name, { state, problem }]) => `${kind} ${name} is ${state}${problem ? `: ${problem}` : "."}`);
-  const shards = (cluster?.shards ?? []).filter((each) => each.problem);
   const troubled = Object.entries(jobs).filter(([, job]) => TROUBLES.includes(job.last_status));
   return [
     ...obstacles,
     ...failing("Source", sources),
     ...failing("Sink", sinks),
     ...troubled.map(([name, job]) => `Job ${name} last ended as: ${job.last_status.replaceAll("_", " ")}.`),
-    ...shards.map((each) => `Shard ${each.shard}: ${each.problem}`),
   ];
 }
 

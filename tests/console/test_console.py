@@ -54,14 +54,17 @@ def test_the_overview_accounts_for_every_event_and_draws_the_rates(tab, daemon):
 
 def test_the_overview_shows_failing_adapters_and_a_cluster(tab):
     shard = {"shard": "0", "owner": "http://a", "state": "up", "commit": 1234, "standby": None, "problem": None}
-    lost = shard | {"shard": "1", "owner": None, "state": "unowned", "commit": None, "problem": HOSTILE}
+    lost = shard | {"shard": "1", "owner": None, "state": "unserved", "commit": None, "problem": HOSTILE}
     cluster = {"group": "books", "member": "http://a", "members": ["http://a"], "shards": [shard, lost]}
     source = {"state": "down", "problem": "No broker answers.", "failures": 3, "lag": {"moves": 4000, "accounts": 5}}
-    tab.amend("/v1/status", lambda status: status | {"cluster": cluster, "sources": {"bus": source}})
+    unready = {"ready": False, "problems": [HOSTILE]}  # A member lists each shard's problem here too.
+    tab.amend("/v1/status", lambda status: status | unready | {"cluster": cluster, "sources": {"bus": source}})
     page = tab.open()
     tab.has_column("Shards", 3, ["http://a (this one)", "\N{EN DASH}"])
     tab.has_column("Sources", 3, ["4,005"])
-    expect(page.locator(".notice")).to_have_text(["Source bus is down: No broker answers.", f"Shard 1: {HOSTILE}"])
+    expect(page.locator(".notice")).to_have_text([HOSTILE, "Source bus is down: No broker answers."])
+    tab.shows("Not ready", "aside")
+    unready.clear()
     tab.shows("Needs attention", "aside")
 
 
