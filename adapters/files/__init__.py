@@ -1,7 +1,7 @@
 """Files in and out, exactly once.
 
 In:  watching (whole files) or following (a growing one) -> reading (formats, compression) -> source
-Out: sink -> rolling (streams) or window_file -> claims (each output's place, kept beside its files)
+Out: sink -> rolling (a stream's files, or a window's) -> claims (each output's place, kept beside its files)
 """
 
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from postline.views.plan.program import Element, Program
 T = TypeVar("T", Input, Output)
 
 
-def build(name: str, settings: Mapping[str, object], program: Program, folder: Path = Path()) -> Adapter:
+def build(name: str, settings: Mapping[str, object], program: Program, folder: Path) -> Adapter:
     from postline.adapters.files.sink import FileSink
     from postline.adapters.files.source import FileSource
 

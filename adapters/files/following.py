@@ -213,11 +213,8 @@ class Follower:
         """A block's records, its line ends, and the line on which the first record starts."""
         if self._reader.format(self._path) == "csv" and block.strip():
             chunk = self._csv_of(generation, descriptor).read_rows(block, generation.lines + 1)
-            return (
-                (part_of(path, chunk), block.count(b"\n"), chunk.lines[0].as_py())
-                if chunk
-                else (None, block.count(b"\n"), 0)
-            )
+            lines = block.count(b"\n")
+            return (part_of(path, chunk), lines, chunk.lines[0].as_py()) if chunk else (None, lines, 0)
         messages, numbers = split_lines(block)
         if not len(messages):
             return None, block.count(b"\n"), 0

@@ -115,9 +115,8 @@ class Watcher:
                 yield from self._reader.parts(path, content(again, path.name), notes)
 
         parts: Iterable[Part] = read() if survey.size else ()
-        if (
-            format not in LINE_FORMATS or self._reader.settings.encoding
-        ):  # Its end may show that it cannot be read, and then none of it must be posted.
+        if format not in LINE_FORMATS or self._reader.settings.encoding:
+            # Its end may show that it cannot be read, and then none of it must be posted.
             parts = _proven(parts) or (read() if survey.size else ())
         rows, held = 0, None
         for part in parts:

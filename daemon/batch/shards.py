@@ -25,8 +25,6 @@ _CURE = "Run it without --workers and --spark."
 class Workers(Protocol):
     """Where the extract phase runs."""
 
-    count: int
-
     def post(self, events: Events, first_event: int) -> Sequence[Tables]:
         """What each shard made of its piece of the next pass."""
 

@@ -53,8 +53,10 @@ class ShardBooks(Books):
         for column in (column for column in key if not column.nullable):  # The engine has a better reason for those.
             is_stray = pc.and_(is_stray, records[column.name].is_valid())
         rows = pc.indices_nonzero(is_stray).cast(pa.int64())
-        told = f"its {', '.join(column.name for column in key)} belongs to shard {{}}, and it came to {self._number}. "
-        reasons = pa.array([told.replace("{}", str(shard)) + _CURE for shard in range(self._count_of_shards)])
+        told = f"its {', '.join(column.name for column in key)} belongs to shard"
+        reasons = pa.array(
+            [f"{told} {n}, and it came to {self._number}. {_CURE}" for n in range(self._count_of_shards)]
+        )
         codes = pa.repeat(int(Code.BAD_VALUE), len(rows))
         strays = pa.table([rows, codes, reasons.take(shards.take(rows))], schema=REFUSALS)
         place = records.schema.get_field_index("_op")

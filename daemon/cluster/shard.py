@@ -68,10 +68,8 @@ class Shard:
         await asyncio.to_thread(mirror.save)
 
     async def _live(self, replica: Replica, executors: Executors, saving: asyncio.Task[None]) -> None:
-        waiting, stopping = (
-            asyncio.create_task(self._stand_by(replica, executors)),
-            asyncio.create_task(self.stop.wait()),
-        )
+        waiting = asyncio.create_task(self._stand_by(replica, executors))
+        stopping = asyncio.create_task(self.stop.wait())
         try:
             await asyncio.wait([waiting, stopping, saving], return_when=asyncio.FIRST_COMPLETED)
         finally:

@@ -25,10 +25,8 @@ def pins_of(
     timeline: Timeline, revision: Revision, rows: Mapping[str, pa.Table], folder: DataFolder
 ) -> dict[str, bytes]:
     """For the keys that were posted to since the last cut, in what will be replayed. `rows` are those at its own."""
-    program, after = (
-        timeline.program,
-        max(timeline.cut, folder.snapshots.latest(timeline.then(revision).can_start_at) or 0),
-    )
+    program = timeline.program
+    after = max(timeline.cut, folder.snapshots.latest(timeline.then(revision).can_start_at) or 0)
     changed: dict[str, dict[Key, None]] = {name: {} for name in rows}
     parts = {entries.input_part(name): name for name in rows}
     for reader, frame in folder.log.frames(after, revision.cut):

@@ -48,10 +48,8 @@ class Publisher:
 
     def _read(self, program: Program, number: int, frames: int, left: int) -> Iterator[Slice]:
         streams: dict[str, list[pa.Table]] = {}
-        size, found = (
-            0,
-            self._files.read(self._files.path(number), frames, (REVERSAL, REPLACEMENT), skipped=frames - left),
-        )
+        size, path = 0, self._files.path(number)
+        found = self._files.read(path, frames, (REVERSAL, REPLACEMENT), skipped=frames - left)
         for done, parts in enumerate(found, frames - left + 1):
             for name, records in published(program, parts).items():
                 streams.setdefault(name, []).append(records)

@@ -80,7 +80,7 @@ class Records:
 
 
 def schema_of(columns: Sequence[Column]) -> pa.Schema:
-    return pa.schema([(column.name, column.type.arrow) for column in columns])
+    return pa.schema(column.arrow for column in columns)
 
 
 @lru_cache(16)

@@ -21,15 +21,7 @@ from postline.daemon.jobs.actions import Attempt
 from postline.daemon.jobs.conditions import Conditions
 from postline.daemon.jobs.failures import StepFailure, UnknownEnd
 from postline.daemon.jobs.reports import Status, StepReport, each_report
-from postline.daemon.jobs.runs import (
-    OPEN,
-    POSTING,
-    Run,
-    first_trouble,
-    in_words,
-    lets_others_start,
-    outcome_of,
-)
+from postline.daemon.jobs.runs import OPEN, POSTING, Run, first_trouble, in_words, lets_others_start, outcome_of
 from postline.daemon.jobs.settings import Job, Step, Wait, each_step
 from postline.daemon.jobs.workplace import Workplace, seen_through
 from postline.daemon.surroundings import Backoff, Signal
@@ -154,10 +146,8 @@ class Runner:
                     await attempt.make()
             except _EXPECTED as error:
                 if limit.expired():
-                    status, errors = (
-                        _interrupted(step, Status.TIMED_OUT),
-                        [f"It took over {table.timeout_seconds:g} s."],
-                    )
+                    status = _interrupted(step, Status.TIMED_OUT)
+                    errors = [f"It took over {table.timeout_seconds:g} s."]
                 else:
                     is_unknown = isinstance(error, UnknownEnd) and not table.repeatable
                     status, errors = Status.UNKNOWN if is_unknown else Status.FAILED, _explained(error)

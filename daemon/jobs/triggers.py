@@ -51,12 +51,8 @@ class Triggers:
         raise JobRefusal("The value date must be a day, such as 2026-03-31.", 400)
 
     async def _by_schedule(self) -> Run | None:
-        served, table, now, lineage = (
-            self._archive.served,
-            self._job.table,
-            self._place.clock.wall(),
-            self._place.lineage,
-        )
+        served, table = self._archive.served, self._job.table
+        now, lineage = self._place.clock.wall(), self._place.lineage
         if served.schedule != (schedule := f"{table.schedule} {table.timezone}" if table.schedule else ""):
             await self._archive.note(schedule=schedule, until=now, lineage=lineage)
             return None

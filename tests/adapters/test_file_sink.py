@@ -29,7 +29,7 @@ WRITER = Writer("log", 1, 99)
 
 
 def sink_of(folder, output="s", **options):
-    return build("f", {"outputs": {output: {"folder": str(folder)} | options}}, PROGRAM).sink
+    return build("f", {"outputs": {output: {"folder": str(folder)} | options}}, PROGRAM, Path()).sink
 
 
 def table(columns, rows):
@@ -147,4 +147,4 @@ def test_a_windows_file_holds_its_rows_in_key_order(changes):
 )
 def test_faulty_settings(table, message):
     with pytest.raises(SettingsError, match=message):
-        build("f", table, PROGRAM)
+        build("f", table, PROGRAM, Path())

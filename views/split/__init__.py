@@ -11,7 +11,8 @@ Shards that each take their own keys' events and every shared event, in the orde
 engine gives. A program for which that cannot be shown is refused.
 """
 
-from postline.views.split.phases import SHARD, Split, split
+from postline.views.split.partials import SHARD
+from postline.views.split.phases import Split, split
 from postline.views.split.places import Place
 
 __all__ = ["SHARD", "Place", "Split", "split"]

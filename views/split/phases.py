@@ -10,7 +10,6 @@ from postline.views.plan.selects import AggregateFunction, Filter, Lookup, Selec
 from postline.views.split.crossings import Crossing, refusal
 from postline.views.split.holding import whole_key
 from postline.views.split.judging import other_verdicts, unfit_keys
-from postline.views.split.partials import SHARD as SHARD
 from postline.views.split.partials import folded, handed_over, partial_name, received, with_counts
 from postline.views.split.places import Place, Places
 from postline.views.split.placing import Placing

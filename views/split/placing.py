@@ -11,8 +11,7 @@ from postline.views.plan.expressions import ColumnRef
 from postline.views.plan.program import Access, Element, Join, Program
 from postline.views.split.crossings import Crossing
 from postline.views.split.holding import NOTHING, Holding, computed, declared, held_by, in_all, parts_of, whole_key
-from postline.views.split.places import Place as Place
-from postline.views.split.places import Places, Rows
+from postline.views.split.places import Place, Places, Rows
 from postline.views.split.rules import written_by_rules
 from postline.views.split.steps import selected
 
