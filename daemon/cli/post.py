@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from postline.daemon.http.address import BODY_BYTES_MAX, BODY_LINES_MAX
 
 _OUTCOMES = ("posted", "duplicate", "parked", "rejected")
 _READ_BYTES = BODY_LINES_MAX  # Even if each byte is a line.
+_JSON_DOCUMENT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*(?:\{|\Z)|\{[ \t\r]*\n)")  # An array, or an indented object.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,6 +70,11 @@ def _post_file(client: Client, name: str, file: str) -> Iterator[dict[str, Any]]
     with nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as stream:
         try:
             for body in _bodies(stream):
+                if lines_before == 0 and _JSON_DOCUMENT.match(body):  # Or each line would be kept as a reject.
+                    raise UserError(
+                        f"{label} starts with a JSON array, or with an object of several lines. Put each record on "
+                        "a line of its own, as `jq -c '.[]'` does for an array and `jq -c .` for objects."
+                    )
                 reply = msgspec.to_builtins(client.post(name, body))
                 for outcome in reply["outcomes"]:
                     outcome.update(file=label, line=outcome["line"] + lines_before)

@@ -40,6 +40,19 @@ def test_a_file_in_another_format_is_refused_before_any_line_is_posted(tmp_path,
     assert "is not plain JSON Lines. Nothing was posted." in refusal("post", "moves", tmp_path / name)
 
 
+def test_json_that_is_not_in_lines_is_refused_and_leaves_no_rejects(program):
+    records, file = [account("A"), account("B")], program / "accounts.json"
+    with Daemon(program) as daemon:
+        for text in (json.dumps(records), json.dumps(records, indent=2), json.dumps(records[0], indent=2)):
+            file.write_text(text + "\n")
+            assert "Put each record on a line of its own" in refusal("post", "accounts", file, "--url", daemon.url)
+        assert postline("rejects", "--json", "--url", daemon.url, check=True).stdout == ""
+
+        file.write_text(f"{json.dumps(records[0])}\n{json.dumps(records)}\n")
+        done = postline("post", "accounts", file, "--url", daemon.url)
+        assert done.stdout.endswith("1 posted, 0 duplicate, 0 parked, 1 rejected\n")
+
+
 def test_the_commands_that_init_prints_work(tmp_path):
     folder = tmp_path / "my ledger"
     commands = [shlex.split(line) for line in postline("init", folder).stdout.splitlines() if line.startswith("  ")]
