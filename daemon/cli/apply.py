@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from postline.daemon.cli import remote
+from postline.daemon.cli.options import existing_data_folder
 from postline.daemon.cli.tables import printable
 from postline.daemon.client import Client
+from postline.daemon.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +36,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _report(arguments: argparse.Namespace) -> dict[str, Any]:
+    if arguments.data and arguments.url:
+        raise UserError("Give --url for a running service, or --data for a stopped one, and not both.")
     if arguments.data:
         import asyncio
 
@@ -41,9 +45,12 @@ def _report(arguments: argparse.Namespace) -> dict[str, Any]:
 
         from postline.daemon.configuration import Configuration, load_program
         from postline.daemon.process import apply_stopped
+        from postline.daemon.storage.folder import locked
 
-        configuration = Configuration(load_program(arguments.program), {})
-        applying = apply_stopped(configuration, arguments.data, arguments.history, arguments.dry_run, _show)
+        data = existing_data_folder(arguments.data)
+        with locked(data, f"A service is running on {data}. Apply the program to it with --url, in place of --data."):
+            configuration = Configuration(load_program(arguments.program), {})
+        applying = apply_stopped(configuration, data, arguments.history, arguments.dry_run, _show)
         return dict(msgspec.to_builtins(asyncio.run(applying)))
     return Client(arguments.url).apply(arguments.program, arguments.history, arguments.dry_run, _show)
 

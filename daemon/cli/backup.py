@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from postline.daemon.cli import remote
+from postline.daemon.cli.options import existing_data_folder
 from postline.daemon.client import Client
 from postline.daemon.errors import UserError
 
@@ -24,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.data:
         from postline.daemon.storage.backups import back_up_stopped
 
-        copied = asdict(back_up_stopped(arguments.data, arguments.to))
+        copied = asdict(back_up_stopped(existing_data_folder(arguments.data), arguments.to))
     else:
         copied = Client(arguments.url, timeout=_WAIT_SECONDS_MAX).admin("backup", to=str(arguments.to.absolute()))
     said = f"{arguments.to} is a backup of commit {copied['commit']}. Copied {copied['copied_bytes']:,} bytes."

@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from postline.daemon.cli.options import add_json
+from postline.daemon.cli.options import add_json, existing_data_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     from postline.daemon.verification import verify
 
     use_code_cache()
-    found = verify(arguments.data)
+    found = verify(existing_data_folder(arguments.data))
     if arguments.json:
         print(json.dumps(asdict(found)))
         return 0

@@ -100,6 +100,15 @@ def test_the_demo_moves_balances_and_cleans_up(tmp_path):
     assert (shown.split()[-2:], errors, list(tmp_path.iterdir())) == (["init", "my-ledger"], "", [])
 
 
+def test_a_wrong_data_option_is_told_the_right_one(program):
+    with Daemon(program) as daemon:
+        assert "with --url, in place of --data" in refusal("apply", program, "--data", program / "data")
+        assert "and not both" in refusal("apply", program, "--data", program / "data", "--url", daemon.url)
+    for words in (["verify"], ["backup", program / "copy"], ["apply", program]):
+        assert f"Give --data {program / 'data'}." in refusal(*words, "--data", program)
+        assert "is not a data folder or a finished backup" in refusal(*words, "--data", program / "nothing")
+
+
 def test_a_folder_serves_one_process_and_one_program(program):
     run = ["run", program, "--listen", "127.0.0.1:0"]
     with Daemon(program) as daemon:
