@@ -37,6 +37,9 @@ def _health(status: Status) -> _Lines:
     history = status["history"]
     yield f"Version {history['version']} of the program is live.", ""
     yield from ((printable(line), "yellow") for line in _history(history))
+    for name, counts in status["inputs"].items():
+        if ignored := counts["ignored_fields"]:  # A misspelt field that may be NULL shows in no other way.
+            yield f"Fields that {name} does not declare, and that were ignored: {ignored:,}.", ""
 
 
 def _warnings(status: Status) -> Iterator[str]:

@@ -204,3 +204,10 @@ async def test_a_scrape_answers_while_the_engine_is_stuck(tmp_path, monkeypatch)
             stuck = await metrics.scrape(service)
         released.set()
         assert (b"postline_stalled 1" in stuck, b"postline_stalled 0" in await metrics.scrape(service)) == (True, True)
+
+
+def test_ignored_fields_are_told_only_where_there_are_some(status):
+    later = deepcopy(status)
+    later["inputs"]["accounts"]["ignored_fields"] = 1200
+    told = [line for line, _ in overview(later, status) if "ignored" in line]
+    assert told == ["Fields that accounts does not declare, and that were ignored: 1,200."]
