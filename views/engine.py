@@ -84,7 +84,8 @@ class Engine:
             if window.table.marks
         }
         checks = [check for _, check in self.dataflow.checks]
-        self._all_rows = [*self._state.values(), *scratch_of(self.dataflow.nodes.values(), checks)]
+        arrears = [each.rows for each in self.dataflow.arrears.values()]
+        self._all_rows = [*self._state.values(), *scratch_of(self.dataflow.nodes.values(), checks), *arrears]
         self.savers = {name: Saver(rows) for name, rows in self._state.items()}
         self.posting_pass.kernel.compile()
         if begins:
@@ -273,6 +274,7 @@ class Engine:
 
     def restore(self, tables: Mapping[str, pa.Table]) -> None:
         """Replace the state by a snapshot."""
+        self.posting_pass.deferral.forget_vetting()
         for name, saver in self.savers.items():
             saver.load(tables[name])
         for name, ids in self.ids.items():
@@ -285,6 +287,7 @@ class Engine:
 
     def restore_views(self, tables: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
         """As `restore`, for a replay: without ids or parked events. Gives the latter instead, by input."""
+        self.posting_pass.deferral.forget_vetting()
         for name in self.view_state:
             self.savers[name].load(tables[name])
         for name, cell in self.view_cells.items():

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from postline.views.engine import Engine
 from postline.views.excerpts import CannotLoad, as_copy, load_copies
-from postline.views.operators.dataflow import stored_windows
 from postline.views.plan.derived import with_indexes
+from postline.views.plan.lineage import stored_windows
 from postline.views.plan.program import Access, Element, Program
 from postline.views.plan.types import Kind
 
@@ -49,7 +49,7 @@ def window_reader(engine: Engine, name: str) -> Callable[[], pa.Table]:
         rows = engine.rows(name)
         return lambda: rows
     program = with_indexes(engine.program)
-    stored, needed = {element.name for element in stored_windows(program, ())}, {name}
+    stored, needed = {element.name for element in stored_windows(program)}, {name}
     for element in reversed(program.elements):
         if element.name in needed and element.name not in stored:
             if not element.is_window:

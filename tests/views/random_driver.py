@@ -49,9 +49,13 @@ class Driver:
         numbers = range(self.engine.next_event, self.engine.next_event + len(events))
         while events:
             size = self.random.choice([1, 2, 7, 100])
-            self._note(self.engine.post(self.batch(events[:size], time)))
+            self.post_at_once(events[:size], time)
             events = events[size:]
         return [self.answers.get(number, "POSTED") for number in numbers]
+
+    def post_at_once(self, events, time=NOW):
+        self._note(posting := self.engine.post(self.batch(events, time)))
+        return posting
 
     def upsert(self, name, *rows, time=NOW):
         """As `post`, for rows that give each column in order."""

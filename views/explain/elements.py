@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from postline.views.explain.listing import Row, steps_of
-from postline.views.operators.dataflow import stored_windows
 from postline.views.plan.derived import pinned, with_indexes
-from postline.views.plan.lineage import is_append_only, opened_windows, selects_into
+from postline.views.plan.lineage import is_append_only, opened_windows, selects_into, stored_windows
 from postline.views.plan.procedures import Body, Procedure
 from postline.views.plan.program import Element, Program
 from postline.views.plan.selects import AggregateFunction, Lookup, Running
@@ -30,7 +29,7 @@ class Description:
 
 def describe(program: Program) -> list[Description]:
     """In dataflow order."""
-    kept = {element.name for element in stored_windows(with_indexes(program), ())}
+    kept = {element.name for element in stored_windows(with_indexes(program))}
     sought: dict[str, list[str]] = defaultdict(list)
     for element in program.elements:
         for lookup in _lookups(program, element):

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 from postline.views.explain.listing import steps_of
 from postline.views.explain.refusals import parking_inputs
-from postline.views.operators.dataflow import stored_windows
 from postline.views.plan.derived import with_indexes
 from postline.views.plan.expressions import Expression, Literal
-from postline.views.plan.lineage import is_append_only, selects_into
+from postline.views.plan.lineage import is_append_only, selects_into, stored_windows
 from postline.views.plan.program import Element, Program
 from postline.views.plan.selects import Running
 from postline.views.plan.types import BOOLEAN
@@ -31,7 +30,7 @@ class Growth:
 
 def growth(program: Program) -> list[Growth]:
     program = with_indexes(program)
-    holders = {element.name for element in stored_windows(program, ())} | {e.name for e in program.elements if e.join}
+    holders = {element.name for element in stored_windows(program)} | {e.name for e in program.elements if e.join}
     parking, found = parking_inputs(program), []
     for element in program.elements:
         if rows := _rows(program, element):

@@ -8,8 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from postline.views.plan.types import BIGINT, Kind, Type
-from postline.views.runtime.datum import QUOTIENT_BITS, Datum, word_bits
+from postline.views.plan.types import BIGINT, QUOTIENT_BITS, Kind, Type
+from postline.views.runtime.datum import Datum, word_bits
 from postline.views.staging import FALSE, TRUE, Bool, Float, Int, Span, Var, either, select, shared
 
 _QUOTIENT_BOUND = 2 ** (QUOTIENT_BITS - 1) - 1

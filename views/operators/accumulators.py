@@ -201,6 +201,8 @@ class Ranked(_Chosen):
         with self._ordering.each_live(key, backwards=self._backwards) as (row, stop):
             self._choose(group, self._rows.at(row).get(self._column))
             stop(TRUE)
+        with when(~group.get(self._is_set).is_true):  # So that what is stored follows from the rows alone.
+            group.set(self._value, Datum.null_of(self._argument.type))
 
 
 class Lag(Accumulator):

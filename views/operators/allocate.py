@@ -11,11 +11,10 @@ from postline.views.functions.evaluator import Evaluator
 from postline.views.functions.exact import Exact, Whole
 from postline.views.functions.site import Site
 from postline.views.plan.selects import Share
-from postline.views.plan.types import Column, Type
+from postline.views.plan.types import ROWS_MAX, Column, Type
 from postline.views.runtime.datum import Datum, Row
 from postline.views.runtime.layout import Layout, Record
 from postline.views.runtime.ordered_index import Cursor, OrderedIndex
-from postline.views.runtime.rows import ROWS_MAX
 from postline.views.runtime.spool import Spool
 from postline.views.staging import Bool, Int, Var, count, select, when
 

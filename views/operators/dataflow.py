@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from postline.views.events import Code
 from postline.views.functions.site import Site, Workspace
 from postline.views.operators.ancestry import AncestryWindow
+from postline.views.operators.arrears import Arrears
 from postline.views.operators.check import GroupCheck, RowCheck
 from postline.views.operators.clocks import Clocks
 from postline.views.operators.grouped import GroupedWindow
@@ -27,9 +28,10 @@ from postline.views.operators.uses import Lateness, Uses, use_columns
 from postline.views.operators.waits import Awaited
 from postline.views.operators.window import Window
 from postline.views.plan import lineage
+from postline.views.plan.deferrable import Deferrable, deferrable
 from postline.views.plan.origins import Origins
 from postline.views.plan.procedures import Body, Procedure
-from postline.views.plan.program import Access, Check, Element, Program
+from postline.views.plan.program import Check, Element, Program
 from postline.views.plan.selects import Lookup, Select
 from postline.views.plan.types import BIGINT, Column
 from postline.views.runtime.buffer import Arena, attempt
@@ -46,21 +48,28 @@ EVENT_TEXT_BYTES_MAX = 1 << 30  # In one output stream.
 
 class Dataflow:
     lookup_step = LookupStep
+    may_defer = True
 
     def __init__(self, arena: Arena, program: Program, outputs: Collection[str], keeps_parked: Collection[str]) -> None:
         self.keeps_parked, self.verdicts_stand, self.lateness = keeps_parked, arena.cell(), Lateness(arena)
-        self.arena, self.program, self.workspace = arena, program, Workspace(arena)
+        plan = deferrable(program) if self.may_defer else Deferrable()
+        self.arena, self.program, self.workspace = arena, program, Workspace(arena, can_defer=bool(plan.views))
         self.reason, self.awaited = self.workspace.reason, Awaited(arena)
         self.clocks = Clocks(arena, self.workspace.now)
         self._leading, timed = Origins(program).leading, lineage.timed_elements(program)
         for element in program.elements:
             if element.retention or element.closes_at:
                 self.clocks.add(element.name, is_timed=element.name in timed)
-        self.windows = {element.name: self._make_window(element) for element in stored_windows(program, outputs)}
-        read = {source for element in program.elements if not element.changes_of for source in element.sources}
+        self.windows = {element.name: self._make_window(element) for element in lineage.stored_windows(program)}
+        self.deferred, self.arrears = plan.views, {name: self._make_arrears(name, plan) for name in plan.feeders}
+        readers = [element for element in program.elements if not element.changes_of]
+        read = {source for element in readers for source in element.sources}
         self.nodes: dict[str, Node] = {}
         for element in program.elements:
             self.nodes[element.name] = self._make_node(element, element.name in read)
+        read_at_once = {source for element in readers if element.name not in plan.views for source in element.sources}
+        for name, arrears in self.arrears.items():
+            self.nodes[name].arrears, self.nodes[name].only_feeds_deferred = arrears, name not in read_at_once
         self.rules = [(rule, self._make_pipe(program[rule.target], rule.select)) for rule in program.rules]
         self.checks = [(self.nodes[check.element], self._make_check(check)) for check in program.checks]
         targets = {rule.target for rule in program.rules}
@@ -89,6 +98,14 @@ class Dataflow:
             return AncestryWindow(site, element)
         as_of_lookups = len(lineage.as_of_lookups(self.program, element.name))
         return Window(site, element, clock, append_only=append_only, as_of_lookups=as_of_lookups)
+
+    def _make_arrears(self, feeder: str, plan: Deferrable) -> Arrears:
+        def fan_out() -> Int:
+            counts = (self.windows[name].table.count.value for name in plan.feeders if plan.fan_out)
+            return sum(counts, Int.of(1)) * plan.fan_out
+
+        limits = {column: limit for (window, column), limit in plan.limits.items() if window == feeder}
+        return Arrears(Site(self.workspace, self.program[feeder].title), self.windows[feeder], limits, fan_out)
 
     def _make_node(self, element: Element, is_read: bool) -> Node:
         node = Node(self._site(element), element, self.clocks, self.windows.get(element.name), is_read)
@@ -151,7 +168,7 @@ class Dataflow:
         for start in starts:
             start.end_round()
         for view in views:
-            attempt(view.run())
+            self._run_view(view)
         rules = [(rule, pipe) for rule, pipe in self.rules if self.nodes[rule.select.source] in (*starts, *views)]
         for rule, pipe in rules:
             attempt(self.queue.run_rule(rule, pipe, self.nodes[rule.select.source], self.nodes[rule.target]))
@@ -161,6 +178,18 @@ class Dataflow:
                 attempt(operator.enqueue())
         if self.rules or self.procedures or self.clocks.all:  # Otherwise an event is one round.
             self._end_round([*starts, *views], [pipe for _, pipe in rules])
+
+    def _run_view(self, view: Node) -> None:
+        with when(~self.workspace.is_deferring if view.element.name in self.deferred else TRUE):
+            attempt(view.run())
+
+    def run_deferred(self, feeder: Node) -> None:
+        """Take what a feeder has passed on through the deferred views, whose events have all posted."""
+        self.workspace.unrefusable.value = Int.of(1)
+        for view in lineage.reached_in_round(self.program, feeder.element):
+            if view.name in self.deferred:
+                attempt(self.nodes[view.name].run())
+        self.workspace.unrefusable.value = Int.of(0)
 
     def run_unrefusable_round(
         self, start: Node, within: Collection[str] | None = None, *, is_refusable: bool = False
@@ -174,7 +203,7 @@ class Dataflow:
             if view.element.changes_of:
                 view.describe_changes("expire", partial(self._generate, view))
             else:
-                attempt(view.run())
+                self._run_view(view)
         self.workspace.unrefusable.value = Int.of(0)
         self._end_round([start, *views], [])
         for window in filter(None, (node.window for node in (start, *views))):
@@ -218,24 +247,3 @@ class Dataflow:
                     size.value += row[index].text.length
         words = f"the event writes more than {EVENT_TEXT_BYTES_MAX:,} bytes of text to {stream.element.title}"
         self.reason.reject(size.value > EVENT_TEXT_BYTES_MAX, Code.TOO_LARGE, words)
-
-
-def stored_windows(program: Program, outputs: Collection[str]) -> list[Element]:
-    """The windows whose rows someone needs. Any other only passes its changes on."""
-    selects = (select for element in program.elements for select in lineage.selects_into(program, element))
-    needed = {lookup.window for select in selects for lookup in select.lookups} | set(outputs)
-    needed |= lineage.opened_windows(program, program.procedures)
-    needed |= {check.element for check in program.checks} | {e.changes_of for e in program.elements if e.changes_of}
-    # One that is not stored passes on a row that has not changed, which would make it young again. A join never does.
-    needed |= {source for e in program.elements if e.retention for source in e.sources if not program[source].join}
-    return [
-        element
-        for element in program.elements
-        if element.is_window
-        and (
-            element.access is not Access.LOCAL
-            or element.name in needed
-            or not element.sources
-            or any((element.grouping, element.top, element.is_ancestry, element.retention))
-        )
-    ]

@@ -25,7 +25,7 @@ from postline.views.staging import FALSE, TRUE, Bool, Int, Span, Var, any_of, co
 
 
 class _Side:
-    """A row is stored after its values for the join, and before the count of the other side's rows that match it."""
+    """A row is stored after its values for the join, and last, if the side keeps lone rows, how many match it."""
 
     def __init__(self, site: Site, window: Element, values: Sequence[Expression], keeps: bool) -> None:
         self.window, self.values, self.keeps = window, values, keeps
@@ -96,7 +96,8 @@ class JoinOperator:
         if side.keeps:
             with when(matches.value == 0):
                 self._weigh(side, row, None, step)
-        put_or_vacate(side.table, joined(values, joined(row, [Datum.of_int(matches.value)])), retracts)
+        kept = Datum.of_int(matches.value if side.keeps else 0)
+        put_or_vacate(side.table, joined(values, joined(row, [kept])), retracts)
 
     def _weigh(self, side: _Side, row: Row, partner: Row | None, step: Int) -> None:
         other = self._right if side is self._left else self._left

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from postline.views.functions.site import Site
+from postline.views.operators.arrears import Arrears
 from postline.views.operators.check import RowCheck
 from postline.views.operators.clocks import Clocks, time_of
 from postline.views.operators.join import JoinOperator
@@ -15,7 +16,7 @@ from postline.views.runtime.layout import Layout
 from postline.views.runtime.spool import Spool
 from postline.views.runtime.table import Table
 from postline.views.runtime.text import Text
-from postline.views.staging import FALSE, Bool, Int, count, routine, when
+from postline.views.staging import FALSE, TRUE, Bool, Int, count, routine, when
 
 
 class Node:
@@ -26,6 +27,8 @@ class Node:
         self.pipes: list[Pipe] = []
         self.join: JoinOperator | None = None
         self.sources: Mapping[str, Node] = {}
+        self.arrears: Arrears | None = None
+        self.only_feeds_deferred = False
         self._is_read = is_read or not element.is_window
         slots = {"retracts": 8 * element.is_window, "time": 64 * bool(clocks.all)}
         self.spool = Spool(site.arena, Layout(element.columns, **{slot: bits for slot, bits in slots.items() if bits}))
@@ -96,7 +99,12 @@ class Node:
 
     def end_round(self) -> None:
         if self.window:
-            self.window.end_of_round(self.pass_on if self._is_read else None)
+            self.window.end_of_round()
+            if self.arrears:
+                self.arrears.note_round()
+            if self._is_read:
+                with when(~self._site.workspace.is_deferring if self.only_feeds_deferred else TRUE):
+                    self.window.pass_on_differences(self.pass_on)
 
     def describe_changes(self, removal: str, take: Callable[[Row], None]) -> None:
         """The records of `changes(window)` for the round. A row that has gone is given as it last stood."""

@@ -7,6 +7,7 @@ import pyarrow as pa
 from postline.views.events import Events, order_of
 from postline.views.operators.answers import Answers
 from postline.views.operators.dataflow import Dataflow
+from postline.views.operators.deferral import Deferral
 from postline.views.operators.expiry import NOTHING_DUE, Expiries
 from postline.views.operators.grouped import GroupedWindow
 from postline.views.operators.inputs import StreamInput, WindowInput
@@ -34,7 +35,7 @@ class PostingPass:
         ]
         self._prefetchers = [Prefetcher(dataflow, source) for source in self.inputs]
         self._cursors = [arena.cell() for _ in self.inputs]
-        self.expiries = Expiries(dataflow, self.waits)
+        self.expiries, self.deferral = Expiries(dataflow, self.waits), Deferral(dataflow, self.waits)
         self._done, self._event = self.answers.done, arena.cell()
         self.kernel = arena.kernel(self._post_all)
         self.intervening_kernel = arena.kernel(self._intervene)
@@ -55,6 +56,7 @@ class PostingPass:
         self._done.held, self._event.held = 0, first_event - 1
         self.answers.has_clocks_moved.held, self._dataflow.verdicts_stand.held = 0, events.verdicts_stand
         self._dataflow.clocks.start_pass(events.time)
+        self.deferral.start_pass(events)
         arguments = [first_event, len(events), pack_arrays([order_of(events)]), *arguments]
         self._run(self.kernel, *arguments)
         if events.time.is_final:
@@ -84,6 +86,7 @@ class PostingPass:
     def _post_all(self, arguments: Arguments) -> None:
         first_event, total, order = arguments.integer(), arguments.integer(), Array(arguments.packed())
         batches = [(arguments.integer(), arguments.integer(), arguments.span()) for _ in self.inputs]
+        self.deferral.begin()
         with loop() as posting:
             self._catch_up()
             done = self._done.value
@@ -105,6 +108,7 @@ class PostingPass:
             self._done.value = done + 1
             if self._dataflow.clocks.all:
                 self.answers.has_clocks_moved.value = Int.of(0)
+        self.deferral.end()
 
     def _catch_up(self) -> None:
         """Run what an event or the clock has made ready: retries first, since they belong to what has just posted."""

@@ -43,7 +43,7 @@ class TopWindow(Window):
         stored = joined([*map(Evaluator(self._site.repeating(retracts), row), self._values)], row)
         put_or_vacate(self.table, joined(stored, [Datum.of_int(_UNPLACED)]), retracts)
 
-    def _pass_on_differences(self, pass_on: Callable[[Row, Bool], None]) -> None:
+    def pass_on_differences(self, pass_on: Callable[[Row, Bool], None]) -> None:
         """Two of the table's rows can have one key of the element, so all that leave go first."""
         with self.each_difference(self.table.images.start.value) as seen, when(seen.was_shown):
             pass_on(seen.before, TRUE)

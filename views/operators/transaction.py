@@ -1,5 +1,6 @@
 """One event as a whole: all of its effects happen, or none."""
 
+from collections.abc import Collection
 from functools import reduce
 
 from postline.views.operators.check import GroupCheck
@@ -16,10 +17,19 @@ from postline.views.staging import FALSE, TRUE, Bool, Int, count, either, routin
 class Transaction:
     """For the events that start at one node. Call `begin`, hand the node its record, `run`, and `end`."""
 
-    def __init__(self, dataflow: Dataflow, waits: Waits, start: Node, *, is_generated: bool = False) -> None:
-        """A replay tries what a clock has generated again, even if it was rejected."""
+    def __init__(
+        self,
+        dataflow: Dataflow,
+        waits: Waits,
+        start: Node,
+        *,
+        is_generated: bool = False,
+        within: Collection[str] | None = None,
+    ) -> None:
+        """A replay tries what a clock has generated again, even if it was rejected. `within` limits the views."""
         self._dataflow, self._waits, self.start = dataflow, waits, start
-        self._nodes = nodes = [dataflow.nodes[each.name] for each in reached_in_event(dataflow.program, start.element)]
+        reached = (dataflow.nodes[each.name] for each in reached_in_event(dataflow.program, start.element))
+        self._nodes = nodes = [n for n in reached if within is None or n is start or n.element.name in within]
         names = {node.element.name for node in nodes}
         rules = [pipe for rule, pipe in dataflow.rules if rule.select.source in names]
         self._tables = tables_of(nodes, rules)
@@ -38,6 +48,8 @@ class Transaction:
         self._taken_back = [
             (dataflow.outboxes[node.element.name].count, dataflow.arena.cell()) for node in self._outputs
         ]
+        ageings = (node.window.ageing for node in nodes if node.window)
+        self._taken_back += [(ageing.clock.writes, dataflow.arena.cell()) for ageing in ageings if ageing]
         tallies = [tally for step in steps for tally in (step.found, step.missed)]
         can_null = dataflow.clocks.all or not all(node.element.refuses for node in nodes)
         self._taken_back += [(dataflow.workspace.values_nulled, dataflow.arena.cell())] if can_null else []
@@ -88,7 +100,7 @@ class Transaction:
         dataflow.arena.scratch_size.value = Int.of(0)
         dataflow.end_event()
         if fans_out(dataflow.program):
-            dataflow.workspace.fanned_out.value = Int.of(0)
+            dataflow.workspace.fanned_out.value = dataflow.workspace.reckoned.value = Int.of(0)
         for window in (node.window for node in self._nodes if node.window and dataflow.clocks.all):
             window.unchecked.value = Int.of(0)
             if window.ageing:

@@ -51,6 +51,13 @@ class Difference:
     is_shown: Bool
     after: Row
 
+    def pass_on(self, take: Callable[[Row, Bool], None]) -> None:
+        """Its retraction, and then the row."""
+        with when(self.was_shown):
+            take(self.before, TRUE)
+        with when(self.is_shown):
+            take(self.after, FALSE)
+
 
 class Window:
     """Holds its rows as they are. A subclass that keeps something else says so in `_stored`."""
@@ -138,11 +145,16 @@ class Window:
         return seen.value, [variable.value for variable in row]
 
     @contextmanager
+    def difference(self, before: Record, after: Record) -> Iterator[Difference]:
+        """Runs only if readers can tell the two apart."""
+        seen = Difference(*self._appearance(before), *self._appearance(after))
+        with when(seen.was_shown ^ seen.is_shown | seen.is_shown & ~same_rows(seen.before, seen.after)):
+            yield seen
+
+    @contextmanager
     def each_difference(self, since: Int) -> Iterator[Difference]:
-        with self.table.each_change(since) as (before, after):
-            seen = Difference(*self._appearance(before), *self._appearance(after))
-            with when(seen.was_shown ^ seen.is_shown | seen.is_shown & ~same_rows(seen.before, seen.after)):
-                yield seen
+        with self.table.each_change(since) as change, self.difference(*change) as seen:
+            yield seen
 
     def _finish_round(self) -> None:
         """Bring the changed records up to date, once the round has made all its changes."""
@@ -151,21 +163,15 @@ class Window:
         """The row from which the record's own times are read."""
         return self.show(record, showing)
 
-    def end_of_round(self, pass_on: Callable[[Row, Bool], None] | None) -> None:
-        """For each changed row, pass on its retraction and then the row."""
+    def end_of_round(self) -> None:
         self._finish_round()
         if self.ageing:
             with self.table.each_of_round() as (_, record), when(is_live(record)):
                 self._set_due(self.ageing, record)
-        if pass_on:
-            self._pass_on_differences(pass_on)
 
-    def _pass_on_differences(self, pass_on: Callable[[Row, Bool], None]) -> None:
+    def pass_on_differences(self, pass_on: Callable[[Row, Bool], None]) -> None:
         with self.each_difference(self.table.images.start.value) as seen:
-            with when(seen.was_shown):
-                pass_on(seen.before, TRUE)
-            with when(seen.is_shown):
-                pass_on(seen.after, FALSE)
+            seen.pass_on(pass_on)
 
     def _set_due(self, ageing: Ageing, record: Record) -> None:
         element, deadline = self.element, Var(Int.of(END_OF_TIME))

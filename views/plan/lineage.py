@@ -6,7 +6,7 @@ from dataclasses import replace
 from postline.views.plan.derived import references
 from postline.views.plan.expressions import Call, ColumnRef, Expression
 from postline.views.plan.procedures import Procedure
-from postline.views.plan.program import Element, Program
+from postline.views.plan.program import Access, Element, Program
 from postline.views.plan.selects import AggregateFunction, Grouping, Lookup, Select, Unnest, flattened
 
 Path = tuple[Expression | None, ...]
@@ -22,6 +22,32 @@ def selects_into(program: Program, element: Element) -> list[Select]:
 def opened_windows(program: Program, procedures: Iterable[Procedure]) -> set[str]:
     """Those that these Python rules name."""
     return {each.element for rule in procedures for each in rule.parameters if program[each.element].is_window}
+
+
+def consulted_windows(program: Program) -> set[str]:
+    """Those whose rows a lookup, a Python rule, a check or `changes` reads in the course of an event."""
+    selects = (select for element in program.elements for select in selects_into(program, element))
+    names = {lookup.window for select in selects for lookup in select.lookups}
+    names |= opened_windows(program, program.procedures) | {check.element for check in program.checks}
+    return names | {element.changes_of for element in program.elements if element.changes_of}
+
+
+def stored_windows(program: Program) -> list[Element]:
+    """The windows whose rows someone needs. Any other only passes its changes on."""
+    # One that is not stored passes on a row that has not changed, which would make it young again. A join never does.
+    aged = {source for e in program.elements if e.retention for source in e.sources if not program[source].join}
+    needed = consulted_windows(program) | aged
+    return [
+        element
+        for element in program.elements
+        if element.is_window
+        and (
+            element.access is not Access.LOCAL
+            or element.name in needed
+            or not element.sources
+            or any((element.grouping, element.top, element.is_ancestry, element.retention))
+        )
+    ]
 
 
 def reached_in_round(program: Program, start: Element, through: Callable[[Element], bool] = bool) -> list[Element]:

@@ -41,6 +41,10 @@ class Aggregate:
     distance: int = 0
 
 
+def values_of(aggregate: Aggregate) -> list[Expression]:
+    return [*filter(None, (aggregate.argument, aggregate.filter)), *(key.value for key in aggregate.order)]
+
+
 @dataclass(frozen=True)
 class Grouping:
     """Folds rows into groups. `having` and `columns` read a group: its keys, then its aggregates.

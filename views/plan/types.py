@@ -10,6 +10,8 @@ import pyarrow as pa
 DIGITS_MAX = 38
 DIGITS_IN_64_BITS = 18
 QUOTIENT_SCALE = 12
+QUOTIENT_BITS = 256  # Of its numerator, and of its denominator.
+ROWS_MAX = 1 << 31  # In one window.
 MICROS_PER_DAY = 86_400_000_000
 DAY_MIN, DAY_MAX = -719_162, 2_932_896  # 0001-01-01 and 9999-12-31, in days since 1970.
 

@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from postline.views.plan.types import BIGINT, BOOLEAN, TEXT, Kind, Type
+from postline.views.plan.types import BIGINT, BOOLEAN, QUOTIENT_BITS, TEXT, Kind, Type
 from postline.views.runtime.text import Text
 from postline.views.staging import FALSE, TRUE, Bool, Float, Int, Var, all_of, select
 
-QUOTIENT_BITS = 256
 RANK_MIN = -(2**63)
 
 

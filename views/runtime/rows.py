@@ -10,7 +10,7 @@ from typing import Self
 
 import pyarrow as pa
 
-from postline.views.plan.types import Column
+from postline.views.plan.types import ROWS_MAX, Column
 from postline.views.runtime.buffer import Arena, Buffer
 from postline.views.runtime.datum import Row, same_rows
 from postline.views.runtime.frozen import Frozen
@@ -20,7 +20,6 @@ from postline.views.runtime.heap import Heap
 from postline.views.runtime.layout import Layout, Record
 from postline.views.staging import FALSE, Bool, Int, Var, either, ensure
 
-ROWS_MAX = 1 << 31
 VACANT, LIVE, FREE = 0, 1, 2  # A row's state. One that is vacant holds only its key, for the rest of an event.
 _NEXT_FREE = 1  # Where a free row names the next one, just after its state.
 

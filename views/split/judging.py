@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from postline.views.plan import lineage
 from postline.views.plan.expressions import Call, ColumnRef, Expression, Function, Literal
+from postline.views.plan.failing import failing_calls
 from postline.views.plan.procedures import Body, Raise, walk
 from postline.views.plan.program import Access, Element, Program
 from postline.views.plan.selects import Aggregate, AggregateFunction, Grouping
 from postline.views.plan.types import DOUBLE, Kind
 from postline.views.split.crossings import Crossing
-from postline.views.split.failing import failing_calls
 from postline.views.split.places import Place, Places
 from postline.views.sql.versions import Role
 

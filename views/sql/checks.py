@@ -17,6 +17,7 @@ from postline.views.plan.selects import (
     Select,
     Unnest,
     flattened,
+    values_of,
 )
 from postline.views.sql.aggregates import Aggregates
 from postline.views.sql.binder import Binder
@@ -24,7 +25,6 @@ from postline.views.sql.catalog import Catalog
 from postline.views.sql.grouping import bind_group_by
 from postline.views.sql.parser import span_of
 from postline.views.sql.parts import Parts, references_to
-from postline.views.sql.rewrites import values_of
 from postline.views.sql.rows import Rows
 from postline.views.sql.rules import Rules
 from postline.views.sql.scope import Scope

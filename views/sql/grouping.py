@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from postline.views.plan.derived import references
 from postline.views.plan.expressions import Call, ColumnRef, Expression, Function, Literal
-from postline.views.plan.selects import Aggregate, Select
+from postline.views.plan.selects import Aggregate, Select, values_of
 from postline.views.sql.aggregates import Aggregates, has_aggregate
 from postline.views.sql.binder import Binder
 from postline.views.sql.conversions import is_faulty, settle
@@ -17,7 +17,7 @@ from postline.views.sql.limits import GROUPING_KEYS_MAX, GROUPING_SETS_MAX
 from postline.views.sql.literals import integer
 from postline.views.sql.parser import span_of
 from postline.views.sql.parts import draft, grouped
-from postline.views.sql.rewrites import rewritten_aggregates, values_of
+from postline.views.sql.rewrites import rewritten_aggregates
 from postline.views.sql.rows import Rows
 from postline.views.sql.source import Abandoned, Refusal, Span
 from postline.views.sql.unsupported import only

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from postline.views.plan.expressions import ColumnRef, Expression
 from postline.views.plan.program import Access, Element
-from postline.views.plan.selects import Aggregate, AggregateFunction, Grouping, Select
+from postline.views.plan.selects import Aggregate, AggregateFunction, Grouping, Select, values_of
 from postline.views.plan.types import Column, Kind
 from postline.views.sql.catalog import Catalog
 from postline.views.sql.leniency import with_leniency
-from postline.views.sql.rewrites import rewritten_aggregates, values_of
+from postline.views.sql.rewrites import rewritten_aggregates
 from postline.views.sql.source import Refusal, Span
 
 

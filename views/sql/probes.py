@@ -10,13 +10,13 @@ from functools import partial
 
 from postline.views.plan.derived import references
 from postline.views.plan.expressions import Call, Expression, Function, Literal, columns_read
-from postline.views.plan.selects import Aggregate, AggregateFunction, Filter, Lookup, SortKey
+from postline.views.plan.selects import Aggregate, AggregateFunction, Filter, Lookup, SortKey, values_of
 from postline.views.plan.types import BIGINT, BOOLEAN, DOUBLE, TEXT, Kind, Type
 from postline.views.sql import operations
 from postline.views.sql.conversions import TIMES, is_faulty
 from postline.views.sql.lookups import finds_one_row, plan_lookup
 from postline.views.sql.parts import grouped
-from postline.views.sql.rewrites import rewritten_aggregates, shifted, values_of
+from postline.views.sql.rewrites import rewritten_aggregates, shifted
 from postline.views.sql.rows import Rows, conjuncts
 from postline.views.sql.source import Abandoned, Refusal, Span
 from postline.views.sql.window_joins import Pair, join_window, split_equalities

@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from postline.views.plan.expressions import Expression, Function, Literal
 from postline.views.plan.program import Element
-from postline.views.plan.selects import Aggregate, AggregateFunction, SortKey
+from postline.views.plan.selects import Aggregate, AggregateFunction, SortKey, values_of
 from postline.views.plan.types import BIGINT, Column
 from postline.views.sql import operations
 from postline.views.sql.aggregate_calls import is_aggregate, sort_keys
@@ -21,7 +21,7 @@ from postline.views.sql.limits import GROUPING_KEYS_MAX, LAG_MAX, SUBQUERIES_MAX
 from postline.views.sql.literals import integer
 from postline.views.sql.parser import span_of
 from postline.views.sql.parts import Parts
-from postline.views.sql.rewrites import substituted, values_of
+from postline.views.sql.rewrites import substituted
 from postline.views.sql.rows import COUNT_ROWS, Deferred, Rows
 from postline.views.sql.scope import Scope
 from postline.views.sql.source import Refusal, Span

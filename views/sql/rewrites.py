@@ -36,10 +36,6 @@ def shifted(value: Expression, distance: int) -> Expression:
     return replace(value, index=value.index + distance) if isinstance(value, ColumnRef) else value
 
 
-def values_of(aggregate: Aggregate) -> list[Expression]:
-    return [*filter(None, (aggregate.argument, aggregate.filter)), *(key.value for key in aggregate.order)]
-
-
 def rewritten_order(order: Iterable[SortKey], rewrite: Rewrite) -> tuple[SortKey, ...]:
     return tuple(replace(key, value=rewrite(key.value)) for key in order)
 

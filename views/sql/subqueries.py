@@ -6,7 +6,7 @@ from dataclasses import replace
 from sqlglot import exp
 
 from postline.views.plan.expressions import Call, ColumnRef, Expression, Function, columns_read
-from postline.views.plan.selects import AggregateFunction, SortKey
+from postline.views.plan.selects import AggregateFunction, SortKey, values_of
 from postline.views.sql import operations
 from postline.views.sql.aggregates import Aggregates, Use
 from postline.views.sql.conversions import NULL, is_faulty
@@ -17,7 +17,7 @@ from postline.views.sql.outputs import bind_outputs, bind_where, holds_aggregate
 from postline.views.sql.parser import span_of
 from postline.views.sql.probes import Probe
 from postline.views.sql.query_binder import QueryBinder
-from postline.views.sql.rewrites import substituted, values_of
+from postline.views.sql.rewrites import substituted
 from postline.views.sql.source import Abandoned, Name, Refusal
 from postline.views.sql.tops import order_by, row_limit
 from postline.views.sql.unsupported import only, other_parts

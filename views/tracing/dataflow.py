@@ -91,6 +91,7 @@ class TracingDataflow(Dataflow):
     """The target may be of a later program. Where this one has no such key or column, nothing is added to it."""
 
     lookup_step = _TrailLookup
+    may_defer = False
 
     def __init__(
         self, target: Target, arena: Arena, program: Program, outputs: Collection[str], keeps_parked: Collection[str]

@@ -8,9 +8,8 @@ from itertools import product
 
 from postline.views.plan.expressions import Call, ColumnRef, Expression, Function, Literal
 from postline.views.plan.program import Element, Program
-from postline.views.plan.selects import AggregateFunction, Filter, Grouping
+from postline.views.plan.selects import AggregateFunction, Filter, Grouping, values_of
 from postline.views.plan.types import TEXT
-from postline.views.sql.rewrites import values_of
 
 Guards = frozenset[tuple[Expression | None, Expression]]
 """Pairs of a dividend, or None for any, and a divisor that is not zero unless one of them is NULL."""
