@@ -41,6 +41,24 @@ async def unless(event: asyncio.Event, work: Awaitable[T]) -> T:
         waiting.cancel()
 
 
+async def seen_through(awaitable: Awaitable[T], stop: Callable[[], object] = bool) -> T:
+    """On a cancellation, tell the work to stop and wait until it has, however often this is cancelled again."""
+    work = asyncio.ensure_future(awaitable)
+    cancellation: asyncio.CancelledError | None = None
+    while not work.done():
+        try:
+            await asyncio.wait([work])
+        except asyncio.CancelledError as error:
+            if cancellation is None:
+                stop()
+            cancellation = error
+    if cancellation:
+        if not work.cancelled():
+            work.exception()  # Or the event loop would log it.
+        raise cancellation
+    return work.result()
+
+
 class Signal:
     """Wakes the tasks that wait for some state to change."""
 

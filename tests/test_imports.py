@@ -2,6 +2,7 @@
 
 import ast
 import re
+import subprocess
 import sys
 import tomllib
 from importlib.util import resolve_name
@@ -65,3 +66,11 @@ def test_every_dependency_is_pinned():
     pinned = modules_of(re.findall(r".*==.*", (ROOT / "constraints.txt").read_text().lower().replace("_", "-")))
     wanted = modules_of(PROJECT["dependencies"]).union(*map(modules_of, PROJECT["optional-dependencies"].values()))
     assert wanted - pinned == {"postline"}
+
+
+def test_every_benchmark_can_be_imported():
+    """Few of them run in the tests, so nothing else would notice a name that has gone."""
+    paths = [path.relative_to(ROOT) for path in (ROOT / "benchmarks").rglob("*.py") if "quix" not in path.parts]
+    names = [".".join(path.with_suffix("").parts) for path in paths]
+    assert "benchmarks.ways.__main__" in names
+    subprocess.run([sys.executable, "-c", f"import {', '.join(names)}"], cwd=ROOT, check=True)

@@ -18,7 +18,7 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.ways.harness import Trial
-from postline.daemon.process import _GIL_WAIT_SECONDS
+from postline.daemon.process import GIL_WAIT_SECONDS
 
 SIZES = (10, 100_000)
 RATIO_MIN = 0.5
@@ -56,7 +56,7 @@ def row(name, *cells):
 def report(names=(), sizes=SIZES, in_service=False, clock=time.perf_counter):
     if not (chosen := list(cases(names))):
         raise SystemExit(f"No case is named {' or '.join(names)}.")
-    sys.setswitchinterval(_GIL_WAIT_SECONDS)
+    sys.setswitchinterval(GIL_WAIT_SECONDS)
     timed = partial(speed, clock=clock)
     row("Events a second", *(cell for size in sizes for cell in (f"At {size:,}", "To script")), "1% bad")
     print("|---" + "|--:" * (2 * len(sizes) + 1) + "|")

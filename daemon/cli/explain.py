@@ -59,6 +59,7 @@ def _dataflow(elements: Sequence[Description]) -> Iterator[str]:
         traits = [f"part of {element.part_of}"] if element.part_of else []
         traits += [f"key ({', '.join(element.key)})"] if element.key else []
         traits += ["keeps no rows"] if element.kind == "window" and not element.keeps_rows else []
+        traits += ["can be deferred"] if element.is_deferrable else []
         yield ", ".join([f"{element.name}: {element.access} {element.kind}", *traits])
         if element.reads:
             yield f"    {element.operator} of {', '.join(element.reads)}"

@@ -5,8 +5,8 @@ The replay runs in the background until it is a few commits behind. Only those, 
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Literal, TypeVar
@@ -26,7 +26,7 @@ from postline.daemon.history.reports import Activity, Report
 from postline.daemon.history.revision import Revision
 from postline.daemon.history.rework import Rework
 from postline.daemon.storage.folder import DataFolder
-from postline.daemon.surroundings import run_on, unless
+from postline.daemon.surroundings import run_on, seen_through, unless
 from postline.daemon.workshop import HISTORY, readable_windows
 from postline.views.sql.versions import texts_of
 
@@ -86,7 +86,7 @@ class Reviser:
         finally:
             applying.cancel()
             try:
-                await _to_its_end(asyncio.gather(applying, return_exceptions=True))
+                await seen_through(asyncio.gather(applying, return_exceptions=True))
             finally:
                 self._applying = None
         if applying.cancelled():
@@ -162,7 +162,7 @@ class Reviser:
                 await self._catch_up(rework)
             async with self.swapping:
                 swap = self._swap(rework, compared, configuration, is_dry=is_dry)
-                commit = await _to_its_end(unless(loop.ended, swap))
+                commit = await seen_through(unless(loop.ended, swap))
         finally:
             self.activity = None
             await self._in_background(rework.close)
@@ -234,15 +234,4 @@ class Reviser:
         return commit
 
     async def _in_background(self, work: Callable[[], T]) -> T:
-        return await _to_its_end(run_on(self._loop.executors.background, work))
-
-
-async def _to_its_end(work: Awaitable[T]) -> T:
-    """A cancellation takes effect only when the work is over."""
-    running = asyncio.ensure_future(work)
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        with suppress(Exception):
-            await running
-        raise
+        return await seen_through(run_on(self._loop.executors.background, work))

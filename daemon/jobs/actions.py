@@ -31,8 +31,8 @@ from postline.daemon.jobs.reports import StepReport
 from postline.daemon.jobs.runs import Run
 from postline.daemon.jobs.settings import Job, Step, Wait
 from postline.daemon.jobs.values import FILE, Values, fault_of, filled, filled_path, with_texts
-from postline.daemon.jobs.workplace import Workplace, seen_through
-from postline.daemon.surroundings import run_on
+from postline.daemon.jobs.workplace import Workplace
+from postline.daemon.surroundings import run_on, seen_through
 from postline.views.plan.program import Element
 
 _LOG_SECONDS = 1.0

@@ -23,8 +23,8 @@ from postline.daemon.jobs.failures import StepFailure, UnknownEnd
 from postline.daemon.jobs.reports import Status, StepReport, each_report
 from postline.daemon.jobs.runs import OPEN, POSTING, Run, first_trouble, in_words, lets_others_start, outcome_of
 from postline.daemon.jobs.settings import Job, Step, Wait, each_step
-from postline.daemon.jobs.workplace import Workplace, seen_through
-from postline.daemon.surroundings import Backoff, Signal
+from postline.daemon.jobs.workplace import Workplace
+from postline.daemon.surroundings import Backoff, Signal, seen_through
 
 _TEXT_CHARACTERS_MAX = 500
 _EXPECTED = (StepFailure, UserError, OSError, FileError, SettingsError)
@@ -61,7 +61,7 @@ class Runner:
                     self.cancel(Status.TIMED_OUT, f"The run took longer than {seconds:g} s.")
             finally:
                 work.cancel()
-                await seen_through(asyncio.ensure_future(asyncio.wait([work])), lambda: None)
+                await seen_through(asyncio.wait([work]))
             self._cut = self._cut if work.cancelled() else work.result()
         status, why = self._cut or (outcome_of(report.steps), "")
         self._cut_short(self._job.steps, report.steps, status, why)

@@ -1,6 +1,5 @@
 """What all jobs are handed, and share."""
 
-import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import TypeVar
 
 from postline.daemon.jobs.ledger import Ledger
 from postline.daemon.jobs.store import Store
-from postline.daemon.surroundings import Clock, run_on
+from postline.daemon.surroundings import Clock, run_on, seen_through
 
 T = TypeVar("T")
 
@@ -28,21 +27,4 @@ class Workplace:
 
     async def do(self, work: Callable[[], T]) -> T:
         """On another thread. It is over by the time that a cancellation gets through."""
-        return await seen_through(run_on(self.background, work), lambda: None)
-
-
-async def seen_through(work: asyncio.Future[T], stop: Callable[[], object]) -> T:
-    """On a cancellation, tell the work to stop and wait until it has, however often this is cancelled again."""
-    cancellation: asyncio.CancelledError | None = None
-    while not work.done():
-        try:
-            await asyncio.wait([work])
-        except asyncio.CancelledError as error:
-            if cancellation is None:
-                stop()
-            cancellation = error
-    if cancellation:
-        if not work.cancelled():
-            work.exception()  # Or the event loop would log it.
-        raise cancellation
-    return work.result()
+        return await seen_through(run_on(self.background, work))

@@ -9,7 +9,7 @@ import pytest
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-@pytest.mark.parametrize("name", ["retail_bank", "positions", "cost_allocation", "fifo", "tiered_fee", "patterns"])
+@pytest.mark.parametrize("name", sorted({path.parent.name for path in EXAMPLES.glob("*/*.scenario")}))
 def test_the_scenarios_pass(name):
     command = [Path(sys.executable).with_name("postline"), "test", EXAMPLES / name]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

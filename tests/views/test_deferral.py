@@ -16,7 +16,7 @@ from tests.views.random_dataflows import RandomDataflow, random_record
 from tests.views.random_driver import NOW, Driver
 from tests.views.random_trial import random_change
 
-SEEDS = int(__import__('os').environ.get('SEEDS', 6))
+SEEDS = 6
 POSITIONS = (Path(__file__).parents[2] / "examples/positions/views.sql").read_text()
 WINDOWS = """
 CREATE WINDOW a (k BIGINT PRIMARY KEY, g BIGINT, x DECIMAL(38, 2), y BIGINT, z DECIMAL(9, 4), d DOUBLE, t TEXT);

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from postline.views.explain.listing import Row, steps_of
+from postline.views.plan.deferrable import deferrable
 from postline.views.plan.derived import pinned, with_indexes
 from postline.views.plan.lineage import is_append_only, opened_windows, selects_into, stored_windows
 from postline.views.plan.procedures import Body, Procedure
@@ -21,6 +22,7 @@ class Description:
     operator: str | None  # None if it is declared.
     key: list[str]
     keeps_rows: bool
+    is_deferrable: bool
     reads: list[str]
     posted_from: list[str]  # By INSERT INTO, or by a Python rule.
     looks_up: list[str]
@@ -29,7 +31,8 @@ class Description:
 
 def describe(program: Program) -> list[Description]:
     """In dataflow order."""
-    kept = {element.name for element in stored_windows(with_indexes(program))}
+    indexed = with_indexes(program)
+    kept, deferred = {element.name for element in stored_windows(indexed)}, deferrable(indexed).views
     sought: dict[str, list[str]] = defaultdict(list)
     for element in program.elements:
         for lookup in _lookups(program, element):
@@ -47,6 +50,7 @@ def describe(program: Program) -> list[Description]:
             _operator(element),
             [column.name for column in element.key_columns],
             element.name in kept,
+            element.name in deferred,
             _once(element.sources),
             _once(_posters(program, element)),
             _once(_way_of(lookup, program[lookup.window]) for lookup in _lookups(program, element)),
