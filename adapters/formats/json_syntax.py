@@ -3,7 +3,7 @@
 from string import hexdigits
 
 from postline.adapters.formats.fields import FORM_MASK, NESTING_MAX, Form, field_extent, field_word
-from postline.adapters.formats.peek import peek
+from postline.adapters.formats.peek import PEEK_BYTES, peek
 from postline.views.functions.scalars import digit_bits
 from postline.views.staging import (
     Arguments,
@@ -27,7 +27,7 @@ from postline.views.staging import (
 
 _MEANINGS = bytes(dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True)).get(byte, 0) for byte in range(256))
 _HEXADECIMAL = bytes(int(chr(byte), 16) if chr(byte) in hexdigits else 255 for byte in range(256))
-UNESCAPE_SLACK_BYTES = 32  # Plain text is copied so many at a time.
+UNESCAPE_SLACK_BYTES = PEEK_BYTES  # Plain text is copied so many at a time.
 
 
 class Cursor:
@@ -154,9 +154,14 @@ def skip_string(data: Span, start: Int, end: Int) -> Int:
     at, escaped = Var(start), Var(Int.of(0))
     with loop() as text:
         text.leave(at.value >= end)
-        plain = peek(data, at.value).matches(0, 32, any_of=b'"\\', below=ord(" ")).trailing_zeros()
-        at.value += plain.min(32)
-        text.repeat(plain >= 32)
+        piece = peek(data, at.value)
+        stops, quotes = Var(piece.matches(0, PEEK_BYTES, any_of=b'"\\', below=ord(" "))), _among(piece, b'"')
+        with when(stops.value & -stops.value & ~quotes != 0):
+            escapes = _usual_escapes(piece)
+            stops.value &= ~(escapes | _usual_characters(piece))
+            escaped.value |= (escapes & (stops.value - 1 & ~stops.value) != 0).as_int()
+        at.value += (plain := stops.value.trailing_zeros())
+        text.repeat(plain == PEEK_BYTES)
         ahead = peek(data, at.value).load(0, 32).unsigned(64)
         with when(ahead & 0xFF == ord('"')):
             give(2 * (at.value + 1) + escaped.value)
@@ -166,6 +171,32 @@ def skip_string(data: Span, start: Int, end: Int) -> Int:
         text.leave(length.value == 0)
         at.value += length.value
     return 2 * (end + 1)
+
+
+def _among(piece: Span, characters: bytes) -> Int:
+    return piece.matches(0, PEEK_BYTES, any_of=characters)
+
+
+def _between(piece: Span, lowest: int, highest: int) -> Int:
+    """Both must be on one side of 0x80."""
+    early, not_late = (piece.matches(0, PEEK_BYTES, any_of=b"", below=each) for each in (lowest, highest + 1))
+    return not_late & ~early
+
+
+def _usual_escapes(piece: Span) -> Int:
+    """The backslashes of those that lie within it, less surrogates and those that escape a quote or a backslash."""
+    digits = digit_bits(piece, PEEK_BYTES) | _between(piece, ord("a"), ord("f")) | _between(piece, ord("A"), ord("F"))
+    pairs = digits & digits >> 1
+    units = _among(piece, b"u") & (pairs & pairs >> 2 & ~_among(piece, b"dD")) >> 1
+    return _among(piece, b"\\") & (units | _among(piece, b"/nrt")) >> 1
+
+
+def _usual_characters(piece: Span) -> Int:
+    """The bytes of those of two or three that lie within it, less any whose first byte limits its second."""
+    tails = piece.matches(0, PEEK_BYTES, any_of=b"", below=0xC0)
+    twos = _between(piece, 0xC2, 0xDF) & tails >> 1
+    threes = _between(piece, 0xE1, 0xEF) & ~_among(piece, b"\xed") & tails >> 1 & tails >> 2
+    return twos * 0b11 | threes * 0b111
 
 
 def _character_bytes(ahead: Int) -> Int:
@@ -196,6 +227,21 @@ def _escape(data: Span, at: Int) -> Int:
     return is_pair.as_int() * (0x10000 + (code.value >> 6 & 0xFFC00 | code.value & 0x3FF) << 8 | 12)
 
 
+def _take_escape(data: Span, at: Var[Int]) -> Int:
+    """Steps over one that is valid, and gives its character. The usual kind of `\\u` needs no call."""
+    text = peek(data, at.value)
+    digits = text.load(2, 32).unsigned(64)
+    nibbles = (digits & 0x0F0F0F0F) + 9 * (digits >> 6 & 0x01010101)
+    code = Var(nibbles << 12 & 0xF000 | nibbles & 0x0F00 | nibbles >> 12 & 0xF0 | nibbles >> 24)
+    with either((text.byte(1) == ord("u")) & (code.value >> 12 != 0xD)) as (usual, other):
+        with usual:
+            at.value += 6
+        with other:
+            escape = _escape(data, at.value)
+            code.value, at.value = escape >> 8, at.value + (escape & 0xFF)
+    return code.value
+
+
 def _unescape(arguments: Arguments) -> Int:
     """Rewrites each ESCAPED field, and gives the bytes used. It may write UNESCAPE_SLACK_BYTES beyond those."""
     words, data, out, written = arguments.span(), arguments.span(), arguments.span(), Var(Int.of(0))
@@ -203,16 +249,14 @@ def _unescape(arguments: Arguments) -> Int:
         (start, length), first = field_extent(words.get(n)), written.value
         at = Var(start)
         with loop() as text:
-            ahead = peek(data, at.value).part(0, UNESCAPE_SLACK_BYTES)
-            plain = ahead.matches(0, UNESCAPE_SLACK_BYTES, any_of=b"\\").trailing_zeros().min(UNESCAPE_SLACK_BYTES)
+            ahead = peek(data, at.value)
+            plain = _among(ahead, b"\\").trailing_zeros()
             out.write(written.value, ahead)
             written.value += plain.min(start + length - at.value)
             at.value += plain
             text.leave(at.value >= start + length)
             text.repeat(plain == UNESCAPE_SLACK_BYTES)
-            escape = _escape(data, at.value)
-            code = escape >> 8
-            at.value += escape & 0xFF
+            code = _take_escape(data, at)
             tail = (code >= 0x80).as_int() + (code >= 0x800).as_int() + (code >= 0x10000).as_int()
             lead = (Int.of(0xF0E0C000) >> 8 * tail | code >> 6 * tail) & 0xFF
             sixes = code >> 12 & 0x3F | (code >> 6 & 0x3F) << 8 | (code & 0x3F) << 16 | 0x808080

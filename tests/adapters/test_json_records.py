@@ -112,6 +112,15 @@ def test_utf_8_is_judged_as_python_judges_it():
     agree([shape % text for text in texts for shape in (b'{"note":"%s"}', b'{"other":["%s"]}')])
 
 
+def test_escapes_and_characters_are_read_wherever_they_fall_in_a_long_text():
+    good = [rb"\u00e9", rb"\u20AC", rb"\u0041", rb"\ud7ff", rb"\ud83d\udcb6", rb"\\", rb"\"", rb"\n", rb"\/", rb"\b"]
+    good += [b"u00e9", b"n", b"x" * 9, b"x" * 31, *(each.encode() for each in "é€\u0800\ud7ff\ue000💶")]
+    bad = [rb"\u00g9", rb"\u0", rb"\x", rb"\udcb6", b"\xc3", b"\xe2\x82", b"\x80", b"\xed\xa0\x80", b"\t", b'"']
+    rng = random.Random(0)
+    texts = [b"".join(rng.choices(good * 8 + bad, k=rng.randrange(30))) for _ in range(4000)]
+    agree([rng.choice([b'{"note":"%s","id":1}', b'{"other":"%s"}']) % text for text in texts])
+
+
 def test_more_fields_than_are_remembered():
     agree([json.dumps({f"f{n}": n for n in range(300)} | {"id": row}).encode() for row in range(3)])
 
