@@ -1,11 +1,11 @@
 """Reads topics from the offsets that the log holds, with no consumer group, and only what is committed.
 
 Reference records that are known to wait go first. Otherwise partitions are merged by their records' timestamps.
+Under load, one thread cuts the next slice out of the fetched batches while another decodes the last.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -32,6 +32,9 @@ class KafkaSource:
         self._may_block = any(given.table.registry for given in inputs)
         self._reported: dict[str, int] = {}
         self._share: Share | None = None
+        self._slices: Iterator[Slice] | None = None  # Of a merge that may have more.
+        self._cutting: asyncio.Task[Slice] | None = None  # Its records still count as the reader's.
+        self._decoding: dict[str, str] = {}  # As `behind` gives them, the partitions of a slice that no longer do.
         self._reader = Reader(access, inputs, {})
         self._group = Group(group, access, lambda: [feed.partition for feed in self._reader.feeds]) if group else None
 
@@ -61,16 +64,14 @@ class KafkaSource:
         async with self._reader.fetching(streams=streams):
             ends = [(feed, feed.end) for feed in self._reader.feeds if streams or feed.input.element.is_window]
             while any(feed.pending and feed.position < end for feed, end in ends):
-                async with aclosing(self._step()) as arrivals:
-                    async for arrival in arrivals:
-                        yield arrival
+                if arrival := await self._step():
+                    yield arrival
 
     async def follow(self) -> AsyncGenerator[Arrival, None]:
         async with self._reader.fetching(streams=True):
             while True:
-                async with aclosing(self._step()) as arrivals:
-                    async for arrival in arrivals:
-                        yield arrival
+                if arrival := await self._step():
+                    yield arrival
 
     def lag(self) -> Mapping[str, int]:
         lags = dict.fromkeys(self._inputs, 0)
@@ -79,29 +80,49 @@ class KafkaSource:
         return lags
 
     def behind(self) -> Mapping[str, str]:
-        return {str(feed.partition): feed.input.element.name for feed in self._reader.feeds if feed.pending}
+        return self._decoding | _inputs_of(feed for feed in self._reader.feeds if feed.pending)
 
     async def close(self) -> None:
+        cutting, self._cutting, self._slices, self._decoding = self._cutting, None, None, {}
+        if cutting and not cutting.cancel() and not cutting.cancelled():
+            cutting.exception()  # Or asyncio would log a failure that no longer matters.
         await self._reader.close()
         if self._group:
             await self._group.stop()
 
-    async def _step(self) -> AsyncGenerator[Arrival, None]:
-        """Hand over one merge, or else the progress made over offsets without records, or else wait."""
+    async def _step(self) -> Arrival | None:
+        """Give one slice, or else the progress made over offsets without records, or else wait."""
         self._reader.check()
-        if not (feeds := self._next_feeds()):
+        is_small = not self._slices and sum(feed.size for feed in self._reader.feeds) <= _INLINE_BYTES_MAX
+        if not (slices := self._merge()):
             if progress := self._report():
-                yield self._arrival({}, None, progress, None)
-            else:
-                await self._reader.change()
-            return
-        inline = sum(feed.size for feed in feeds) <= _INLINE_BYTES_MAX and not self._may_block
-        slices, more = merge([_waiting(feed) for feed in feeds]), True
-        while more:
-            piece, parts, order = self._decode(slices) if inline else await asyncio.to_thread(self._decode, slices)
-            self._reader.advance(piece.positions)
-            more = sum(len(share.messages) for share in piece.shares.values()) == SLICE_RECORDS_MAX
-            yield self._arrival(parts, order, self._report(), piece.first_time and piece.first_time / 1000)
+                return self._arrival({}, None, progress, None)
+            await self._reader.change()
+            return None
+        if is_small and not self._may_block:
+            parts, order = self._decode(piece := self._take(next(slices)))
+            progress = self._report()
+        else:
+            piece = self._take(await (self._cutting or asyncio.to_thread(next, slices)))
+            progress = self._report()
+            self._decoding = _inputs_of(feed for feed in self._reader.feeds if feed.partition in piece.positions)
+            if self._has_backlog() and (slices := self._merge()):
+                self._cutting = asyncio.create_task(asyncio.to_thread(next, slices))
+            parts, order = await asyncio.to_thread(self._decode, piece)
+            self._decoding = {}
+        return self._arrival(parts, order, progress, piece.first_time and piece.first_time / 1000)
+
+    def _merge(self) -> Iterator[Slice] | None:
+        if not self._slices and (feeds := self._next_feeds()):
+            self._slices = merge([_waiting(feed) for feed in feeds])
+        return self._slices
+
+    def _take(self, piece: Slice) -> Slice:
+        self._reader.advance(piece.positions)
+        self._cutting = None
+        if sum(len(share.messages) for share in piece.shares.values()) < SLICE_RECORDS_MAX:
+            self._slices = None
+        return piece
 
     def _arrival(
         self, parts: Mapping[str, Part], order: pa.Array | None, progress: Mapping[str, int], sent_at: float | None
@@ -123,15 +144,18 @@ class KafkaSource:
         self._reported |= moved
         return moved
 
-    def _decode(self, slices: Iterator[Slice]) -> tuple[Slice, dict[str, Part], pa.Array | None]:
-        piece = next(slices)
+    def _decode(self, piece: Slice) -> tuple[dict[str, Part], pa.Array | None]:
         parts = {
             name: formats.part(self._openers[name].decode(share), share.messages, share.positions, share.origins)
             for name, share in piece.shares.items()
         }
         origins = [part.decoded.messages for part in parts.values()]
         is_by_row = piece.order is None or all(each is None for each in origins)
-        return piece, parts, piece.order if is_by_row else _order_of_rows(piece.order, origins)
+        return parts, piece.order if is_by_row else _order_of_rows(piece.order, origins)
+
+
+def _inputs_of(feeds: Iterable[Feed]) -> dict[str, str]:
+    return {str(feed.partition): feed.input.element.name for feed in feeds}
 
 
 def _waiting(feed: Feed) -> Waiting:

@@ -13,7 +13,7 @@ import uvloop
 from confluent_kafka import Consumer
 
 from postline.adapters.contract import Halted, Unavailable
-from postline.adapters.kafka import build, compression, group, metadata, reader
+from postline.adapters.kafka import build, compression, envelopes, group, metadata, reader
 from postline.adapters.kafka.merging import SLICE_RECORDS_MAX
 from postline.views.events import Code
 from postline.views.sql import compile_program
@@ -182,6 +182,16 @@ def test_backlogs_are_merged_by_time_and_an_idle_partition_holds_nothing_back(cl
     assert taken.events == [("captures" if n % 3 == 2 else "holds", n) for n in numbers]
     assert max(len(arrival.events) for arrival in taken.arrivals) <= SLICE_RECORDS_MAX
     assert (taken.arrivals[0].backlog, taken.arrivals[-1].backlog) == (True, False)
+
+
+def test_a_partition_counts_as_behind_while_its_last_records_are_decoded(client, monkeypatch):
+    holds, seen, decode = client.create(unique("holds")), [], envelopes.Opener.decode
+    client.write(holds, ({"value": record(n, "x" * 100)} for n in range(80_000)))
+    source = source_of(client, holds=holds)
+    monkeypatch.setattr(envelopes.Opener, "decode", lambda *given: seen.append(source.behind()) or decode(*given))
+    monkeypatch.setattr("postline.adapters.kafka.source._INLINE_BYTES_MAX", 0)
+    assert drain(source).ids == [*range(80_000)]
+    assert seen == [{f"{holds}[0]": "holds"}] * max(len(seen), 3)
 
 
 def test_a_topic_that_stamps_records_on_arrival_is_merged_by_those_stamps(client):
