@@ -54,22 +54,28 @@ class Books:
         """The inputs whose unposted events other books answer for."""
         return ()
 
-    def post(self, arrival: Arrival, time: Time) -> Entry:
-        """A `time.now` that is earlier than the last is taken to equal it."""
+    def post(self, arrival: Arrival, time: Time, *, is_followed: bool = False) -> Entry:
+        """A `time.now` that is earlier than the last is taken to equal it. `is_followed` is as in `Engine.post`."""
         carried = arrival.carried(self.register.filed()) if isinstance(arrival, Intervention) else Carried(arrival)
-        return self._post(carried, time)
+        return self._post(carried, time, is_followed and self.engine.can_defer)
 
-    def _post(self, carried: Carried, time: Time) -> Entry:
+    def _post(self, carried: Carried, time: Time, is_followed: bool = False) -> Entry:
         self.now_us = now_us = max(self.now_us, time.now)
         self.spills.spill(spilled := self.spills.due())
         arrival, time = carried.arrival, time if time.now == now_us else replace(time, now=now_us)
         records = self.engine.conformed(arrival.events.records)  # A program may have been applied since it was decoded.
         events = Events(records, arrival.order, time, self.spills.recall(records), carried.dropped, carried.woken)
-        posting = self.engine.post(events)
+        posting = self.engine.post(events, is_followed=is_followed)
         ignored = {name: part.decoded.ignored_fields for name, part in arrival.parts.items()}
         refusals = refusals_of(arrival, self._names, posting.first_event)
         entry = Entry(
-            events, posting, refusals, ignored_fields=ignored, spilled=spilled, withdrawals=carried.withdrawals
+            events,
+            posting,
+            refusals,
+            ignored_fields=ignored,
+            spilled=spilled,
+            withdrawals=carried.withdrawals,
+            is_followed=is_followed,
         )
         if entry.withdrawals is not None:
             self.register.withdraw(entry.withdrawals)
@@ -137,7 +143,7 @@ class Books:
         if self._noted(entry).adjusted is not None:
             return entry.posting
         self.spills.spill(entry.spilled)
-        logged, again = entry.posting, self.engine.post(entry.events, entry.posting)
+        logged, again = entry.posting, self.engine.post(entry.events, entry.posting, is_followed=entry.is_followed)
         if again.first_event != logged.first_event or not same_postings(again, logged):
             raise Diverged(
                 f"replaying the {len(entry.events)} events from number {logged.first_event} "

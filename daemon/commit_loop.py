@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from typing import Protocol, TypeVar
 
 from postline.adapters.arrivals import Arrival
@@ -27,6 +28,7 @@ from postline.views.events import Time
 T = TypeVar("T")
 Work = Callable[[Books, int, int], Entry]  # Takes the commit that it will be in, and the wall time of its pass.
 QUEUED_BYTES_MAX = 2 << 20
+_DEFERRING_FACTOR = 4  # Deferred views cost the same however long a commit is, so more may queue for them.
 UNWRITTEN_BYTES_MAX = 16 << 20
 _ARRIVAL_BYTES_MIN = 4 << 10  # What even an empty arrival is reckoned to hold.
 
@@ -68,7 +70,8 @@ class _Submission:
     received_at: float
     size: int
     receipt: asyncio.Future[tuple[int, Entry]]
-    work: Work
+    work: Work | None  # Without it, the arrival is posted.
+    time_at: Callable[[int], Time]
     after_all: bool = False
 
 
@@ -137,12 +140,13 @@ class CommitLoop:
         """
         if self._holds_sources and source is not None:
             await self.changed.until(lambda: not self._holds_sources or self._is_stopping)
-        await self.changed.until(lambda: self._queued_bytes < QUEUED_BYTES_MAX or self._is_stopping)
+        room = QUEUED_BYTES_MAX * (_DEFERRING_FACTOR if self.engine.can_defer else 1)
+        await self.changed.until(lambda: self._queued_bytes < room or self._is_stopping)
         if self._is_stopping:
             raise Stopping
         size = _ARRIVAL_BYTES_MIN + sum(size_of(part.decoded.records) for part in arrival.parts.values())
         time_at = self.timekeeper.timing(arrival, source) if self.timekeeper else Time
-        return self._queue(arrival, source, size, lambda books, _, now_us: books.post(arrival, time_at(now_us)))
+        return self._queue(arrival, source, size, time_at=time_at)
 
     async def perform(self, *works: Work, after_all: bool = False) -> int:
         """Have each make an entry of one commit, and give that when it is durable.
@@ -152,16 +156,23 @@ class CommitLoop:
         if self._is_stopping:
             raise Stopping
         first, *rest = works
-        receipt = self._queue(Arrival({}), None, _ARRIVAL_BYTES_MIN, first, after_all)
+        receipt = self._queue(Arrival({}), None, _ARRIVAL_BYTES_MIN, first, after_all=after_all)
         for work in rest:
             self._queue(Arrival({}), None, _ARRIVAL_BYTES_MIN, work)
         return (await receipt)[0]
 
     def _queue(
-        self, arrival: Arrival, source: str | None, size: int, work: Work, after_all: bool = False
+        self,
+        arrival: Arrival,
+        source: str | None,
+        size: int,
+        work: Work | None = None,
+        *,
+        time_at: Callable[[int], Time] = Time,
+        after_all: bool = False,
     ) -> asyncio.Future[tuple[int, Entry]]:
         receipt = asyncio.get_running_loop().create_future()
-        self._queued.append(_Submission(arrival, source, self.clock.wall(), size, receipt, work, after_all))
+        self._queued.append(_Submission(arrival, source, self.clock.wall(), size, receipt, work, time_at, after_all))
         self._queued_bytes += size
         self._unanswered += 1
         self.changed.notify()
@@ -223,7 +234,12 @@ class CommitLoop:
     def _pass(self, submissions: Sequence[_Submission]) -> _Passed:
         self._passed += 1  # First, so that a reader who follows a failed pass is never released.
         now_us = int(self.clock.wall() * 1e6)
-        entries = [each.work(self._books, self._passed, now_us) for each in submissions]
+        entries = [
+            each.work(self._books, self._passed, now_us)
+            if each.work
+            else self._books.post(each.arrival, each.time_at(now_us), is_followed=bool(after and not after.work))
+            for each, after in zip_longest(submissions, submissions[1:])
+        ]
         if self.timekeeper:
             self.timekeeper.passed(now_us)
         moved: dict[str, dict[str, int]] = {}

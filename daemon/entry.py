@@ -32,6 +32,7 @@ class Entry:
     withdrawals: pa.Table | None = None  # What an operator dropped or retried with it, as WITHDRAWALS.
     revision: Revision | None = None  # It takes effect just before the entry's pass.
     adjusted: int | None = None  # It has no pass, and its streams are adjustments: so many frames are then out.
+    is_followed: bool = False  # Deferred views waited for the next entry of its commit, which has their deletions.
 
     @property
     def streams(self) -> Mapping[str, pa.Table]:

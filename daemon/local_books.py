@@ -34,8 +34,8 @@ class LocalBooks(Books):
             if can_show(element) and not element.is_window
         }
 
-    def _post(self, carried: Carried, time: Time) -> Entry:
-        entry = super()._post(carried, time)
+    def _post(self, carried: Carried, time: Time, is_followed: bool = False) -> Entry:
+        entry = super()._post(carried, time, is_followed)
         streams = dict(entry.posting.streams)
         for name in self._latest.keys() & streams.keys():
             records = pa.concat_tables([self._latest[name], streams.pop(name).drop_columns("_event")])

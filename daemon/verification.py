@@ -161,7 +161,7 @@ class _Comparison:
 
 
 def _results(table: pa.Table | None) -> pa.Table | None:
-    """Less the guides to restating, which depend on the snapshot from which a revision was worked out."""
+    """Less the guides, which can depend on how commits were cut, or on the snapshot from which a revision began."""
     if table is None:
         return None
     return table.drop_columns([name for name in table.column_names if is_guide(name)])

@@ -22,6 +22,7 @@ from postline.views.plan.program import Access, Program
 from postline.views.runtime.buffer import Arena, Memory
 from postline.views.runtime.comparison import Comparer
 from postline.views.runtime.id_entries import as_array, as_buffer
+from postline.views.runtime.rows import Rows
 from postline.views.runtime.schedule import END_OF_TIME
 from postline.views.runtime.transfer import Copier, Copy, Saver
 
@@ -84,8 +85,8 @@ class Engine:
             if window.table.marks
         }
         checks = [check for _, check in self.dataflow.checks]
-        arrears = [each.rows for each in self.dataflow.arrears.values()]
-        self._all_rows = [*self._state.values(), *scratch_of(self.dataflow.nodes.values(), checks), *arrears]
+        self._all_rows = [*self._state.values(), *scratch_of(self.dataflow.nodes.values(), checks)]
+        self._arrears: list[Rows] = [each.rows for each in self.dataflow.arrears.values()]  # Tidied only when empty.
         self.savers = {name: Saver(rows) for name, rows in self._state.items()}
         self.posting_pass.kernel.compile()
         if begins:
@@ -95,6 +96,10 @@ class Engine:
     def has_clocks(self) -> bool:
         """Whether a tick can change anything."""
         return bool(self.dataflow.clocks.all)
+
+    @property
+    def can_defer(self) -> bool:
+        return bool(self._arrears)
 
     @property
     def can_share_passes(self) -> bool:
@@ -143,8 +148,11 @@ class Engine:
         """Records that may have been made for an earlier version of their inputs."""
         return {name: conformed_records(batch, self._schemas[name]) for name, batch in records.items()}
 
-    def post(self, events: Events, logged: Posting | None = None) -> Posting:
-        """One pass, which releases the GIL. Given what was `logged` for these events, it calls no exit."""
+    def post(self, events: Events, logged: Posting | None = None, *, is_followed: bool = False) -> Posting:
+        """One pass, which releases the GIL. Given what was `logged` for these events, it calls no exit.
+
+        If it `is_followed`, the next call must be to `post` again, and deferred views may wait for that.
+        """
         for name, records in events.records.items():
             if not records.schema.equals(self._schemas[name]):
                 raise TypeError(f"records for {name} have the schema {records.schema}")
@@ -154,12 +162,12 @@ class Engine:
         if exits := self.dataflow.exits:
             exits.start_pass(logged, only_posted=events.verdicts_stand)
         self.posting_pass.expiries.start_pass(logged.generated_rejects if logged and events.verdicts_stand else None)
-        self.posting_pass.post(events, first_event)
+        self.posting_pass.post(events, first_event, is_followed)
         self.next_event += len(events)
         self._untidy += 1 + len(events)
         if self._untidy >= self.dataflow.arena.capacity >> 4:  # Small passes would spend a tenth of their time here.
             self._untidy = 0
-            for rows in self._all_rows:
+            for rows in self._all_rows + self._arrears * (not is_followed):
                 rows.tidy()
         streams: dict[str, pa.Table] = {}
         deletions: dict[str, pa.Table] = {}

@@ -11,8 +11,8 @@ EVENTS = {
     "bank": 10_000_000,
     "bank.flink": 3_000_000,
     "bank.quix": 300_000,
-    "positions": 10_000_000,
-    "positions.postline": 4_000_000,
+    "positions": 30_000_000,
+    "positions.flink": 10_000_000,
     "q17": 14_000_000,
 }
 

@@ -29,12 +29,12 @@ class ShardBooks(Books):
         """Every shard gives a change to reference data the same answer, so only the format shard's is shown."""
         return [each.name for each in self.program.inputs if each.is_window and not each.common_key]
 
-    def _post(self, carried: Carried, time: Time) -> Entry:
+    def _post(self, carried: Carried, time: Time, is_followed: bool = False) -> Entry:
         parts = {
             name: replace(part, decoded=self._guarded(self.program[name], part.decoded))
             for name, part in carried.arrival.parts.items()
         }
-        entry = super()._post(replace(carried, arrival=replace(carried.arrival, parts=parts)), time)
+        entry = super()._post(replace(carried, arrival=replace(carried.arrival, parts=parts)), time, is_followed)
         if entry.rejects is None:
             return entry
         own = of_others(entry.rejects, self.unlisted)

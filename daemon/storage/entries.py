@@ -29,6 +29,8 @@ def notes_of(entry: Entry) -> dict[str, Any]:
         notes["adjusted"] = entry.adjusted
     if entry.spilled:
         notes["spilled"] = entry.spilled
+    if entry.is_followed:
+        notes["is_followed"] = True
     return notes
 
 
@@ -99,6 +101,7 @@ def entry_from(notes: Mapping[str, Any], parts: Mapping[str, list[pa.RecordBatch
         withdrawals=withdrawals,
         revision=decoded(notes["revision"])[0] if "revision" in notes else None,
         adjusted=notes.get("adjusted"),
+        is_followed="is_followed" in notes,
     )
 
 

@@ -10,7 +10,10 @@ from postline.adapters.contract import Halted, Unavailable
 from postline.daemon import commit_loop, snapshotting
 from postline.daemon.errors import UserError
 from postline.daemon.status import status_of
+from postline.daemon.verification import verify
+from postline.views.sql import compile_program
 from tests.daemon.harness import (
+    SQL,
     MemorySink,
     MemorySource,
     account,
@@ -153,3 +156,21 @@ async def test_snapshots_come_as_the_log_grows_and_recovery_uses_them(tmp_path, 
     async with running(tmp_path) as service:
         status = await status_of(service)
     assert (status.snapshot_commit > 0, status.commit, status.inputs["moves"].posted) == (True, count + 1, count)
+
+
+@in_loop
+async def test_deferred_views_wait_for_the_end_of_a_commit_and_a_replay_agrees(tmp_path):
+    poor = "CREATE VIEW poor AS SELECT account, balance FROM balances WHERE balance < 7;"
+    program = compile_program({"views.sql": SQL + poor})
+    turns = [[move(10 * n + k, name, n + 1) for k in range(3)] for n, name in enumerate("ABAB")]
+    async with running(tmp_path, program=program, crash=True) as service:
+        await post(service, "accounts", account("A"), account("B"))
+        await post(service, "moves", *turns[0])
+        receipts = [await service.loop.submit(arrival("moves", *moves)) for moves in turns[1:]]
+        commits, entries = zip(*await asyncio.gather(*receipts), strict=True)
+    deleted = [entry.posting.deletions.get("poor") for entry in entries]
+    assert (commits, [keys and keys["account"].to_pylist() for keys in deleted]) == ((3, 3, 3), [None, None, ["A"]])
+    async with running(tmp_path, program=program) as service:
+        _, rows = await service.loop.read(lambda books: books.engine.rows("poor"))
+    assert rows.to_pylist() == []
+    assert verify(tmp_path).snapshots == 1

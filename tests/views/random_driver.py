@@ -49,12 +49,12 @@ class Driver:
         numbers = range(self.engine.next_event, self.engine.next_event + len(events))
         while events:
             size = self.random.choice([1, 2, 7, 100])
-            self.post_at_once(events[:size], time)
+            self.post_at_once(events[:size], time, is_followed=size < len(events) and self.random.random() < 0.5)
             events = events[size:]
         return [self.answers.get(number, "POSTED") for number in numbers]
 
-    def post_at_once(self, events, time=NOW):
-        self._note(posting := self.engine.post(self.batch(events, time)))
+    def post_at_once(self, events, time=NOW, is_followed=False):
+        self._note(posting := self.engine.post(self.batch(events, time), is_followed=is_followed), not is_followed)
         return posting
 
     def upsert(self, name, *rows, time=NOW):
@@ -65,7 +65,7 @@ class Driver:
     def tick(self, time):
         self._note(self.engine.post(Events({}, time=time)))
 
-    def _note(self, posting):
+    def _note(self, posting, may_read=True):
         for answer in posting.answers.to_pylist():
             verdict = Code(answer["code"]) if answer["code"] else Outcome(answer["outcome"])
             self.answers[answer["event"]] = verdict.name
@@ -76,7 +76,7 @@ class Driver:
                 self.copies[name].pop(key, None)
         if posting.generated_rejects:
             self.generated_rejects += [(r["key"], Code(r["code"]).name) for r in posting.generated_rejects.to_pylist()]
-        if self.random.random() < 0.3:
+        if may_read and self.random.random() < 0.3:
             self.copy_changes()
 
     def batch(self, events, time):

@@ -9,6 +9,7 @@ import pytest
 from postline.views.engine import Engine
 from postline.views.events import Op
 from postline.views.functions import site
+from postline.views.operators.join import MATCHES
 from postline.views.plan.deferrable import deferrable
 from postline.views.plan.derived import with_indexes
 from postline.views.sql import compile_program
@@ -71,7 +72,11 @@ class Pair:
 
 
 def state_of(engine):
-    return {name: sorted(map(repr, table.to_pylist())) for name, table in engine.snapshot().items()}
+    tables = {
+        name: table.drop_columns([MATCHES] * (MATCHES in table.column_names))
+        for name, table in engine.snapshot().items()
+    }
+    return {name: sorted(map(repr, table.to_pylist())) for name, table in tables.items()}
 
 
 def trade(symbol, price, second):

@@ -1,4 +1,4 @@
-"""In a long pass, the views that `plan.deferrable` names hear of each changed row once, at its end.
+"""In long passes, the views that `plan.deferrable` names hear of each changed row once, before anyone reads them.
 
 An event that could make one of them fail is undone. They then catch up, and take that event and the rest of the pass
 one at a time. So every verdict, and every row after the pass, is what it would have been anyway. Whether a pass defers
@@ -18,7 +18,7 @@ from postline.views.staging import Int, all_of, count, routine, when
 class Deferral:
     def __init__(self, dataflow: Dataflow, waits: Waits) -> None:
         self._dataflow, program, arrears = dataflow, dataflow.program, dataflow.arrears
-        self._is_wanted = dataflow.arena.cell()
+        self._is_wanted, self._is_followed = dataflow.arena.cell(), dataflow.arena.cell()
         self._feeders = [
             (each, Transaction(dataflow, waits, dataflow.nodes[name], within=dataflow.deferred), dataflow.arena.cell())
             for name, each in arrears.items()
@@ -28,8 +28,11 @@ class Deferral:
             for source in program.inputs
         }
 
-    def start_pass(self, events: Events) -> None:
+    def start_pass(self, events: Events, is_followed: bool) -> None:
         """It pays if an input has so many events, beside the rows of a feeder, that many must change the same row."""
+        if not self._feeders:
+            return
+        self._is_followed.held = is_followed
         self._is_wanted.held = any(
             len(records) > max(table.count.held // 2, 1)
             for name, records in events.records.items()
@@ -54,7 +57,8 @@ class Deferral:
     def end(self) -> None:
         if self._feeders:
             self._dataflow.workspace.defers.value = Int.of(0)
-            attempt(self._catch_up())
+            with when(self._is_followed.value == 0):
+                attempt(self._catch_up())
 
     @routine
     def _catch_up(self) -> None:

@@ -23,15 +23,17 @@ from postline.views.runtime.spool import Spool
 from postline.views.runtime.table import Reach, Table
 from postline.views.staging import FALSE, TRUE, Bool, Int, Span, Var, any_of, count, routine, select, when
 
+MATCHES = "_matches"  # Kept up to date only on a side that keeps its lone rows.
+
 
 class _Side:
-    """A row is stored after its values for the join, and last, if the side keeps lone rows, how many match it."""
+    """A row is stored after its values for the join, and before the count of the other side's rows that match it."""
 
     def __init__(self, site: Site, window: Element, values: Sequence[Expression], keeps: bool) -> None:
         self.window, self.values, self.keeps = window, values, keeps
         leading = [Column(f"_equal{n}", value.type, value.nullable) for n, value in enumerate(values)]
         rest = [len(values) + column for column in window.key if column not in pinned(window, list(values))]
-        columns = [*leading, *window.columns, Column("_matches", BIGINT, nullable=False)]
+        columns = [*leading, *window.columns, Column(MATCHES, BIGINT, nullable=False)]
         self.table = Table(site.arena, columns, [*range(len(values)), *rest])
         self._ordering = self.table.ordered(range(len(values))) if rest else None
         self.nothing = [Datum.null_of(column.type) for column in window.columns]
@@ -96,8 +98,7 @@ class JoinOperator:
         if side.keeps:
             with when(matches.value == 0):
                 self._weigh(side, row, None, step)
-        kept = Datum.of_int(matches.value if side.keeps else 0)
-        put_or_vacate(side.table, joined(values, joined(row, [kept])), retracts)
+        put_or_vacate(side.table, joined(values, joined(row, [Datum.of_int(matches.value)])), retracts)
 
     def _weigh(self, side: _Side, row: Row, partner: Row | None, step: Int) -> None:
         other = self._right if side is self._left else self._left

@@ -40,7 +40,7 @@ class PostingPass:
         self.kernel = arena.kernel(self._post_all)
         self.intervening_kernel = arena.kernel(self._intervene)
 
-    def post(self, events: Events, first_event: int) -> None:
+    def post(self, events: Events, first_event: int, is_followed: bool) -> None:
         for source in self.inputs if events.dropped else ():
             self._run_on_parked(source.number, events.dropped.get(source.element.name))
         self._run_on_parked(_WAKING, events.woken)
@@ -56,7 +56,7 @@ class PostingPass:
         self._done.held, self._event.held = 0, first_event - 1
         self.answers.has_clocks_moved.held, self._dataflow.verdicts_stand.held = 0, events.verdicts_stand
         self._dataflow.clocks.start_pass(events.time)
-        self.deferral.start_pass(events)
+        self.deferral.start_pass(events, is_followed)
         arguments = [first_event, len(events), pack_arrays([order_of(events)]), *arguments]
         self._run(self.kernel, *arguments)
         if events.time.is_final:

@@ -4,6 +4,7 @@ from collections import Counter
 
 from postline.views.operators.dataflow import Dataflow
 from postline.views.operators.ids import LastingIds, RecentIds
+from postline.views.operators.join import MATCHES
 from postline.views.operators.posting_pass import PostingPass
 from postline.views.operators.uses import USE_PREFIX
 from postline.views.runtime.rows import Rows
@@ -13,10 +14,9 @@ _FIRST_AFFECTED, _MISSES = "first affected", "misses"
 
 
 def is_guide(name: str) -> bool:
-    """Whether a stored column or counter only guides restating."""
-    return (
-        name.startswith(USE_PREFIX) or name == _FIRST_AFFECTED or f".{_MISSES} " in name or name.endswith(".late rows")
-    )
+    """Whether a stored column or counter only guides restating or a join, and may differ where results do not."""
+    is_counter = name == _FIRST_AFFECTED or f".{_MISSES} " in name or name.endswith(".late rows")
+    return is_counter or name.startswith(USE_PREFIX) or name == MATCHES
 
 
 def view_state(dataflow: Dataflow) -> dict[str, Rows]:
