@@ -48,9 +48,8 @@ class Transaction:
         self._taken_back = [
             (dataflow.outboxes[node.element.name].count, dataflow.arena.cell()) for node in self._outputs
         ]
-        ageings = (node.window.ageing for node in nodes if node.window)
-        self._taken_back += [(ageing.clock.writes, dataflow.arena.cell()) for ageing in ageings if ageing]
         tallies = [tally for step in steps for tally in (step.found, step.missed)]
+        tallies += [node.window.ageing.clock.writes for node in nodes if node.window and node.window.ageing]
         can_null = dataflow.clocks.all or not all(node.element.refuses for node in nodes)
         self._taken_back += [(dataflow.workspace.values_nulled, dataflow.arena.cell())] if can_null else []
         self._tallies = [(tally, dataflow.arena.cell()) for tally in tallies]
