@@ -11,7 +11,7 @@ from postline.views.runtime.datum import Row
 from postline.views.runtime.text import INLINE_BYTES, Text
 from postline.views.staging import Span, either, when
 
-CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 3 << 20
 _TEXT_BYTES_MAX = 2**31 - 1  # Of a column in one chunk, whose offsets have 32 bits.
 
 
@@ -104,8 +104,9 @@ class Outbox:
         return pa.Array.from_buffers(self._types[index], rows, buffers)
 
     def _widen(self, _wanted: int) -> None:
-        if not self._cut_chunk() or self._fixed.capacity.held < CHUNK_BYTES:
-            self._stride.held = 4 * self._stride.held + self._event_rows.held
+        stride, was_cut = 4 * self._stride.held + self._event_rows.held, self._cut_chunk()
+        if not was_cut or self._fixed.capacity.held < CHUNK_BYTES:
+            self._stride.held = min(stride, CHUNK_BYTES // self._row_bytes + 1) if was_cut else stride
             self._fixed.replace(self._stride.held * self._row_bytes)
 
     def _lengthen(self, index: int, wanted_bytes: int) -> None:
