@@ -6,6 +6,8 @@ Under load, one thread cuts the next slice out of the fetched batches while anot
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 
 import pyarrow as pa
@@ -21,6 +23,8 @@ from postline.adapters.kafka.settings import Input
 from postline.adapters.kafka.unframing import UNFRAME
 from postline.adapters.shares import Share
 
+Parts = tuple[dict[str, Part], pa.Array | None]  # With their order.
+
 _INLINE_BYTES_MAX = 32 << 10  # So little is decoded sooner than a thread would take it up and hand it back.
 
 
@@ -33,8 +37,9 @@ class KafkaSource:
         self._reported: dict[str, int] = {}
         self._share: Share | None = None
         self._slices: Iterator[Slice] | None = None  # Of a merge that may have more.
-        self._cutting: asyncio.Task[Slice] | None = None  # Its records still count as the reader's.
-        self._decoding: dict[str, str] = {}  # As `behind` gives them, the partitions of a slice that no longer do.
+        self._cutting: asyncio.Task[tuple[Slice, Future[Parts]]] | None = None  # Its records are still the reader's.
+        self._decoding: dict[str, str] = {}  # As `behind` gives them, the partitions of a slice that has left it.
+        self._decoder = ThreadPoolExecutor(1, "decoder")  # It goes from one slice to the next without the event loop.
         self._reader = Reader(access, inputs, {})
         self._group = Group(group, access, lambda: [feed.partition for feed in self._reader.feeds]) if group else None
 
@@ -100,15 +105,15 @@ class KafkaSource:
             await self._reader.change()
             return None
         if is_small and not self._may_block:
-            parts, order = self._decode(piece := self._take(next(slices)))
-            progress = self._report()
+            parts, order = self._decode(piece := next(slices))
+            progress = self._take(piece)
         else:
-            piece = self._take(await (self._cutting or asyncio.to_thread(next, slices)))
-            progress = self._report()
+            piece, decoded = await (self._cutting or self._cut(slices))
+            progress = self._take(piece)
             self._decoding = _inputs_of(feed for feed in self._reader.feeds if feed.partition in piece.positions)
             if self._has_backlog() and (slices := self._merge()):
-                self._cutting = asyncio.create_task(asyncio.to_thread(next, slices))
-            parts, order = await asyncio.to_thread(self._decode, piece)
+                self._cutting = asyncio.create_task(self._cut(slices))
+            parts, order = await asyncio.wrap_future(decoded)
             self._decoding = {}
         return self._arrival(parts, order, progress, piece.first_time and piece.first_time / 1000)
 
@@ -117,12 +122,17 @@ class KafkaSource:
             self._slices = merge([_waiting(feed) for feed in feeds])
         return self._slices
 
-    def _take(self, piece: Slice) -> Slice:
+    async def _cut(self, slices: Iterator[Slice]) -> tuple[Slice, Future[Parts]]:
+        piece = await asyncio.to_thread(next, slices)
+        return piece, self._decoder.submit(copy_context().run, self._decode, piece)
+
+    def _take(self, piece: Slice) -> dict[str, int]:
+        """Gives the progress that it makes."""
         self._reader.advance(piece.positions)
         self._cutting = None
         if sum(len(share.messages) for share in piece.shares.values()) < SLICE_RECORDS_MAX:
             self._slices = None
-        return piece
+        return self._report()
 
     def _arrival(
         self, parts: Mapping[str, Part], order: pa.Array | None, progress: Mapping[str, int], sent_at: float | None
@@ -144,7 +154,7 @@ class KafkaSource:
         self._reported |= moved
         return moved
 
-    def _decode(self, piece: Slice) -> tuple[dict[str, Part], pa.Array | None]:
+    def _decode(self, piece: Slice) -> Parts:
         parts = {
             name: formats.part(self._openers[name].decode(share), share.messages, share.positions, share.origins)
             for name, share in piece.shares.items()

@@ -17,6 +17,7 @@ from postline.views.runtime.arrays import Array, pack_arrays
 from postline.views.staging import Arguments, Bool, Int, Kernel, Span, Var, block, count, give, loop, when
 
 _RECORD_BYTES_MIN = 7
+_AHEAD_BYTES = range(2048, 2304, 64)  # Each record's place follows from the last, so the processor cannot guess it.
 _FIELDS = 8  # In a row of the kernel's table, which describes a batch.
 _MALFORMED = "its records do not match their lengths or offsets"
 
@@ -123,6 +124,8 @@ def _unframe(arguments: Arguments) -> Int:
         with count(records):
             length = cursor.length(lowest=0)
             record_end = cursor.at.value + length
+            for ahead in _AHEAD_BYTES:
+                arena.prefetch(start + record_end + ahead)
             cursor.at.value += 1
             time = first_time + cursor.number() * ticks
             offset = first_offset + cursor.number()
