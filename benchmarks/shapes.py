@@ -12,7 +12,7 @@ import duckdb
 from postline.daemon.client import Client
 from tests.daemon.process import Daemon, postline
 from tests.kafka_client import KafkaClient, eventually, unique
-from tests.servers import KafkaServer
+from tests.servers import KafkaServer, MosquittoServer
 
 VIEWS = """
 CREATE STREAM moves (id TEXT PRIMARY KEY, account TEXT NOT NULL, amount DECIMAL(18, 2) NOT NULL);
@@ -25,6 +25,17 @@ brokers = "{brokers}"
 inputs.moves = {{ topic = "{moves}" }}
 outputs.balances = {{ topic = "{balances}" }}
 """
+MQTT = """
+[adapters.field]
+type = "mqtt"
+url = "{url}"
+inputs.moves = {{ topic = "moves" }}
+"""
+FILES = """
+[adapters.disk]
+type = "files"
+inputs.moves = { watch = ".", pattern = "moves.jsonl", settle_seconds = 0.05 }
+"""
 _SHARE = "(hash(n) % 1000000) / 1e6"
 SHAPES = {  # The SQL of the nth event's account, and what stands in front of that and of its id.
     "Even": ("hash(n) % 100000", ""),
@@ -33,7 +44,7 @@ SHAPES = {  # The SQL of the nth event's account, and what stands in front of th
     "Skewed": (f"CAST(pow(100000, {_SHARE}) AS BIGINT)", ""),
     "200-byte keys": ("hash(n) % 100000", "k" * 193),
 }
-POST_LINES, REPEATS = 50_000, 20
+POST_LINES, MESSAGE_LINES, REPEATS = 50_000, 1_000, 20
 
 
 def seconds(work, repeats=1):
@@ -52,9 +63,28 @@ def generate(path, events, account, prefix):
     return path.read_bytes().splitlines(keepends=True)
 
 
+def joined(lines, size):
+    return [b"".join(lines[start : start + size]) for start in range(0, len(lines), size)]
+
+
+def until(daemon, condition):
+    eventually(lambda: condition(*daemon.rows("/v1/status")))
+
+
+def drained(daemon, events):
+    """Until all are posted and published."""
+
+    def is_done(status):
+        return status["inputs"]["moves"]["posted"] == events and not any(
+            s["lag_commits"] for s in status["sinks"].values()
+        )
+
+    until(daemon, is_done)
+
+
 def over_http(program, lines):
     first = json.loads(lines[0])["account"]
-    bodies = [b"".join(lines[start : start + POST_LINES]) for start in range(0, len(lines), POST_LINES)]
+    bodies = joined(lines, POST_LINES)
     with Daemon(program) as daemon, Client(daemon.url) as client:
         yield (
             "HTTP post, a million",
@@ -79,13 +109,24 @@ def over_kafka(program, lines, kafka):
     topics = {"moves": kafka.create(unique("moves"), 2), "balances": unique("balances")}
     kafka.write(topics["moves"], lines, kafka.producer(compression_type="lz4"))
     (program / "postline.toml").write_text(KAFKA.format(brokers=kafka.address, **topics))
+    with Daemon(program, "--data", program / "from-kafka") as daemon:
+        return seconds(lambda: drained(daemon, len(lines)))
 
-    def is_done(daemon):
-        (status,) = daemon.rows("/v1/status")
-        return status["inputs"]["moves"]["posted"] == len(lines) and status["sinks"]["bus"]["lag_commits"] == 0
 
-    with Daemon(program, "--data", program / "other") as daemon:
-        return seconds(lambda: eventually(lambda: is_done(daemon)))
+def over_mqtt(program, lines):
+    """The publisher is timed too, since a session has no backlog until it exists."""
+    messages = joined(lines, MESSAGE_LINES)
+    with MosquittoServer(program / "mosquitto", "max_queued_messages 0") as server, server.client() as client:
+        (program / "postline.toml").write_text(MQTT.format(url=server.url))
+        with Daemon(program, "--data", program / "from-mqtt") as daemon:
+            until(daemon, lambda status: status["sources"]["field"]["state"] == "up")
+            return seconds(lambda: (client.publish("moves", *messages), drained(daemon, len(lines))))
+
+
+def from_a_folder(program, lines):
+    (program / "postline.toml").write_text(FILES)
+    with Daemon(program, "--data", program / "from-files") as daemon:
+        return seconds(lambda: drained(daemon, len(lines)))
 
 
 def measure(folder, kafka, events, account, prefix):
@@ -98,6 +139,8 @@ def measure(folder, kafka, events, account, prefix):
     )
     yield from over_http(folder, lines)
     yield "Kafka to Kafka, a million", 1e6 / events * over_kafka(folder, lines, kafka)
+    yield "MQTT in, a million in 1,000 messages", 1e6 / events * over_mqtt(folder, lines)
+    yield "A watched file, a million", 1e6 / events * from_a_folder(folder, lines)
 
 
 def main():

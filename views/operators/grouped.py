@@ -42,7 +42,7 @@ class GroupedWindow(Window):
             showing.leave(~evaluate(self._grouping.having).is_true)
         return [evaluate(column) for column in self._grouping.columns]
 
-    def _latest(self, record: Record, showing: Block) -> Row:
+    def latest(self, record: Record, showing: Block) -> Row:
         """Whether or not it is shown, so that a group which is open or fails HAVING expires too."""
         evaluate = Evaluator(Site(self._site.workspace, self._site.owner, True, TRUE), self.totals.read(record))
         return LazyRow(len(self._grouping.columns), lambda column: evaluate(self._grouping.columns[column]))

@@ -27,7 +27,7 @@ class Caller(Protocol):
 class Queue:
     def __init__(self, workspace: Workspace, clocks: Clocks, targets: Iterable[Node]) -> None:
         arena, self._workspace, self._clocks = workspace.arena, workspace, clocks
-        self._order = Spool(arena, Layout([], target=32, depth=32, time=64))
+        self.order = Spool(arena, Layout([], target=32, depth=32, time=64))
         self.depth = arena.cell()  # How many times the current record has been round a loop.
         self._waiting: dict[Node | Caller, Spool] = {}
         for node in targets:
@@ -45,12 +45,12 @@ class Queue:
 
     def clear(self, reached: Collection[Node]) -> None:
         if waiting := [self._waiting[target] for _, target in self._within(reached)]:
-            for spool in (self._order, *waiting):
+            for spool in (self.order, *waiting):
                 spool.clear()
             self.depth.value = Int.of(0)
 
     def add(self, target: Node | Caller, row: Row, time: Int, depth: Int | int = 0) -> Record:
-        entry, record = self._order.append(), self._waiting[target].append()
+        entry, record = self.order.append(), self._waiting[target].append()
         entry["target"], entry["depth"], entry["time"] = list(self._waiting).index(target), depth, time
         record.write(row)
         return record
@@ -87,8 +87,8 @@ class Queue:
         if not (targets := self._within(reached)):
             return
         with loop() as draining:
-            draining.leave(self._order.start.value == self._order.count.value)
-            entry = self._order.pop()
+            draining.leave(self.order.start.value == self.order.count.value)
+            entry = self.order.pop()
             self.depth.value, target, time = entry["depth"], entry["target"], entry["time"]
             for number, each in targets:
                 with when(target == number):

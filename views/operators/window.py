@@ -159,7 +159,7 @@ class Window:
     def _finish_round(self) -> None:
         """Bring the changed records up to date, once the round has made all its changes."""
 
-    def _latest(self, record: Record, showing: Block) -> Row:
+    def latest(self, record: Record, showing: Block) -> Row:
         """The row from which the record's own times are read."""
         return self.show(record, showing)
 
@@ -177,7 +177,7 @@ class Window:
         element, deadline = self.element, Var(Int.of(END_OF_TIME))
         column = element.retention and element.retention.deadline
         with block() as showing:
-            row = self._latest(record, showing)
+            row = self.latest(record, showing)
             if element.event_time is not None:
                 ageing.set_time(record, row[element.event_time])
             if isinstance(column, int):

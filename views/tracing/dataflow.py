@@ -124,7 +124,7 @@ class TracingDataflow(Dataflow):
             if isinstance(step, _TrailLookup):
                 step.trails, step.is_allocated = self.trails, step.lookup in allocated
                 self.trails.add_window(step.window.element)
-        self.queue._order = TrailSpool(self.trails, self.queue._order)
+        self.queue.order = TrailSpool(self.trails, self.queue.order)
         for node in (self.nodes[element.name] for element in elements):
             node.spool = TrailSpool(self.trails, node.spool)
             if node.join:
@@ -184,7 +184,7 @@ class TracingDataflow(Dataflow):
         amounts = [DatumVar(column.type, nullable=False) for column in self._target.amounts]
         with block() as showing:
             showing.leave(~is_live(record))
-            row = window._latest(record, showing)
+            row = window.latest(record, showing)
             for amount, shape in zip(amounts, _shape(self._target.amounts), strict=True):
                 if shape in places:
                     value = row[places[shape]].canonical()
