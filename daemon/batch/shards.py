@@ -46,7 +46,7 @@ class Shards:
     def conformed(self, records: Mapping[str, pa.RecordBatch]) -> Mapping[str, pa.RecordBatch]:
         return records
 
-    def post(self, events: Events) -> Posting:
+    def post(self, events: Events, **_: bool) -> Posting:
         first, self._next_event = self._next_event, self._next_event + len(events)
         results = self._workers.post(events, first)
         is_keyed = bool(events.records) and all(name in self._split.keys for name in events.records)

@@ -82,8 +82,8 @@ class Auditor:
     def watching(self):
         post, append = Books.post, SegmentLog.append
 
-        def noting_post(books, arrival, *arguments):
-            entry = post(books, arrival, *arguments)
+        def noting_post(books, arrival, *arguments, **named):
+            entry = post(books, arrival, *arguments, **named)
             self._entries[id(entry)] = entry, self._arrivals.get(id(arrival))
             return entry
 
