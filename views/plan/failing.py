@@ -135,8 +135,8 @@ def _averages(program: Program, window: Element) -> Guards:
         return _passed_on(_counted(window.grouping), window.grouping.columns)
     if not window.selects or not window.is_window or window.is_ancestry:
         return _NO_GUARDS
-    branches = (_passed_on(_averages(program, program[each.source]), each.columns) for each in window.selects)
-    return frozenset.intersection(*branches)
+    known = {source: _averages(program, program[source]) for source in set(window.sources)}
+    return frozenset.intersection(*(_passed_on(known[each.source], each.columns) for each in window.selects))
 
 
 def _passed_on(guards: Guards, columns: Sequence[Expression]) -> Guards:
