@@ -20,6 +20,7 @@ FILTER_BITS = 22  # For each entry. About one other id in 4,000 passes.
 _FILTER_BLOCK_BYTES = 32
 _OVERFLOW_SLOTS = 4096  # Past the last home, so that probing never wraps around.
 _AHEAD = 32
+_LEAP_BITS, _HOT_BITS = 18, 21  # A busy table goes straight to the size that spills keep it at, while moving is quick.
 
 
 def fingerprint(key: Int, values: Row) -> Int:
@@ -94,7 +95,8 @@ class IdTable:
     def _grow(self, wanted: int) -> None:
         """In place, since fresh memory costs more than moving the entries does."""
         if 8 * wanted > 5 << self._bits.held:
-            old_bytes, self._bits.held = self.size_bytes, (8 * wanted // 5).bit_length()
+            old_bytes, bits = self.size_bytes, (8 * wanted // 5).bit_length()
+            self._bits.held = max(bits, _HOT_BITS) if bits > _LEAP_BITS else bits
             first = self._slots.memory[: min(old_bytes, 2 * _OVERFLOW_SLOTS * ENTRY_BYTES)]
             self._slots.memory[: len(first)] = bytes(len(first))
             self._slots.resize(self._size_bytes())
