@@ -226,7 +226,7 @@ class Delivery:
         has_news = self._sent_bytes or any(change.rows.num_rows for change in changes)
         if changes or has_news or self._places_are_old():
             await self._show(self._outputs, changes)
-        if has_news:  # So the first records of a backlog are shown at once.
+        if has_news and not self._is_new:  # So the first records of a backlog are shown at once.
             self._published_at = self._loop.clock.steady()
         self._refills, self._is_new = set(), False
         self._note_delivered(commit)
