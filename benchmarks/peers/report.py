@@ -58,6 +58,12 @@ def _latencies(results):
     return _table(["Contender", "Read from", "Commit interval, ms", "Runs", "Median, ms", "99th percentile, ms"], rows)
 
 
+def _rate_once_started(results, entry):
+    """From its first posting to its last, since a short run has too few commits to leave any out."""
+    first, last = (results.median(entry, figure) for figure in ("first_posting_s", "whole_s"))
+    return entry.events / (last - first) if first and last > first else None
+
+
 def targets(results):
     """Yield each target's title, its figure or None, how to spell that, and whether a figure meets it."""
 
@@ -93,7 +99,8 @@ def targets(results):
     share = results.ratio(tenfold, bank, "events_per_s") if is_alike else None
     yield "10x the accounts: 60% of the throughput", share, "{:.0%}", lambda x: x >= 0.6
     most = max(results.entries(mode="events"), key=lambda entry: entry.events, default=None)
-    share = most and results.ratio(most, most._replace(events=most.events // 10), "events_per_s")
+    rates = [_rate_once_started(results, most._replace(events=most.events // n)) for n in (1, 10) if most]
+    share = rates[0] / rates[1] if rates and all(rates) else None
     yield "10x the events: 60% of the throughput", share, "{:.0%}", lambda x: x >= 0.6
 
 
