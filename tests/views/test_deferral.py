@@ -9,6 +9,7 @@ import pytest
 from postline.views.engine import Engine
 from postline.views.events import Op
 from postline.views.functions import site
+from postline.views.operators import deferral
 from postline.views.operators.join import MATCHES
 from postline.views.plan.deferrable import deferrable
 from postline.views.plan.derived import with_indexes
@@ -24,6 +25,11 @@ CREATE WINDOW a (k BIGINT PRIMARY KEY, g BIGINT, x DECIMAL(38, 2), y BIGINT, z D
 CREATE WINDOW b (g BIGINT PRIMARY KEY, rate DECIMAL(30, 6));
 CREATE STREAM s (k BIGINT);
 """
+
+
+@pytest.fixture(autouse=True)
+def short_passes_defer(monkeypatch):
+    monkeypatch.setattr(deferral, "EVENTS_A_ROW_MIN", 0)
 
 
 def plan_of(sql):
@@ -92,6 +98,24 @@ def test_a_row_that_leaves_and_comes_back_within_a_pass_is_not_deleted():
     pair.post([*(position("B", symbol, 1) for symbol in "xyz"), trade("x", 3, 0), trade("y", 2, 0), trade("z", 1, 0)])
     assert pair.post([trade("z", 9, 1), trade("z", 1, 2), trade("z", 1, 3)]).deletions == {}
     assert pair.post([trade("z", 9, 4)] * 3).deletions["largest"].to_pylist() == [{"book": "B", "symbol": "y"}]
+
+
+@pytest.mark.parametrize(
+    ("views", "keys", "defers"),
+    [
+        ("SELECT g, COUNT(*) AS n FROM a GROUP BY g", 100, True),
+        ("SELECT g, COUNT(*) AS n FROM a GROUP BY g", 1000, False),
+        ("SELECT k % 2 AS half, k, COUNT(*) AS n FROM s GROUP BY ROLLUP (half, k)", 100, True),
+        ("SELECT k % 2 AS half, k, COUNT(*) AS n FROM s GROUP BY ROLLUP (half, k)", 1000, False),
+    ],
+)
+def test_a_pass_defers_only_if_its_events_crowd_on_the_rows_of_every_feeder(monkeypatch, views, keys, defers):
+    monkeypatch.undo()
+    driver = Driver(Random(0), f"{WINDOWS} CREATE VIEW v AS {views};")
+    name, rest = ("s", {}) if "FROM s" in views else ("a", dict.fromkeys("gxyzdt"))
+    driver.post_at_once([(name, Op.UPSERT, {"k": k} | rest) for k in range(keys)])
+    driver.engine.post(driver.batch([(name, Op.UPSERT, {"k": k} | rest) for k in range(100)], NOW), is_followed=True)
+    assert any(each.rows.images.count.held for each in driver.engine.dataflow.arrears.values()) == defers
 
 
 def test_an_overflow_that_the_next_event_would_have_cured_still_rejects_its_event():

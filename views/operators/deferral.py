@@ -2,8 +2,10 @@
 
 An event that could make one of them fail is undone. They then catch up, and take that event and the rest of the pass
 one at a time. So every verdict, and every row after the pass, is what it would have been anyway. Whether a pass defers
-follows from its events and the rows before it, so a replay finds the same deletions.
+follows from its commit's events and the rows before it, so a replay finds the same deletions.
 """
+
+from collections import Counter
 
 from postline.views.events import Events
 from postline.views.operators.arrears import Arrears
@@ -14,6 +16,10 @@ from postline.views.plan.lineage import reached_in_event
 from postline.views.runtime.buffer import attempt
 from postline.views.staging import Int, all_of, count, routine, when
 
+EVENTS_A_ROW_MIN = 2.0  # With fewer, noting a feeder's changes costs a simple view more than it saves.
+_PASSES_EXPECTED = 4  # A commit that goes on is taken to end up so many times as long.
+_SCATTERED_SHARE_MAX = 1 / 8
+
 
 class Deferral:
     def __init__(self, dataflow: Dataflow, waits: Waits) -> None:
@@ -23,21 +29,29 @@ class Deferral:
             (each, Transaction(dataflow, waits, dataflow.nodes[name], within=dataflow.deferred), dataflow.arena.cell())
             for name, each in arrears.items()
         ]
+        self._events = Counter[str]()  # By input, in this pass and those that it follows.
         self._fed = {
             source.name: [arrears[e.name].window.table for e in reached_in_event(program, source) if e.name in arrears]
             for source in program.inputs
         }
 
     def start_pass(self, events: Events, is_followed: bool) -> None:
-        """It pays if an input has so many events, beside the rows of a feeder, that many must change the same row."""
+        """It pays where many events change each row of a feeder. Where they are scattered, it costs."""
         if not self._feeders:
             return
+        if not self._is_followed.held:
+            self._events.clear()
+        self._events.update({name: len(records) for name, records in events.records.items()})
+        crowded = scattered = 0
+        for name, so_far in self._events.items():
+            expected = so_far * (_PASSES_EXPECTED if is_followed else 1)
+            for table in self._fed[name]:
+                if expected > EVENTS_A_ROW_MIN * table.count.held:
+                    crowded = max(crowded, so_far)
+                else:
+                    scattered = max(scattered, so_far)
         self._is_followed.held = is_followed
-        self._is_wanted.held = any(
-            len(records) > max(table.count.held // 2, 1)
-            for name, records in events.records.items()
-            for table in self._fed[name]
-        )
+        self._is_wanted.held = crowded > 1 and scattered < _SCATTERED_SHARE_MAX * crowded
 
     def forget_vetting(self) -> None:
         """Call when a feeder's rows have been replaced."""
