@@ -1,7 +1,8 @@
 """What each operator costs beside a plain keyed SUM, with few keys and with many. Run it on an idle machine.
 
 A time is the CPU time of Engine.post, divided by the rows that its events change in the program's windows and add to
-its output streams. Those rows are counted, by posting a sample of events one at a time.
+its output streams. Those rows are counted, by posting a sample of events one at a time. No view is deferred, or with
+few keys an operator would see only a small share of those changes.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import pyarrow as pa
 from benchmarks.operator_cases import BASE, CASES, DAY_END, hundred_views
 from postline.views.engine import Engine
 from postline.views.events import Events, Time, record_schema
+from postline.views.operators.dataflow import Dataflow
 from postline.views.plan.program import Access
 from postline.views.sql import compile_program
 
@@ -27,13 +29,18 @@ BATCH_ROWS, TIMED_ROWS, SAMPLE_ROWS = 30_000, 600_000, 100
 NOW = Time(now=4 * 10**15)  # After every event's time, so that each moves its clock.
 
 
+class Undeferred(Dataflow):
+    may_defer = False
+
+
 class Run:
     """An engine for one case, filled with this many keys."""
 
     def __init__(self, case, keys):
         self.case, self.keys, self._next = case, keys, keys
         python = {"rules.py": case.python} if case.python else {}
-        self.engine = Engine(compile_program({"views.sql": case.sql.replace("{keys}", str(keys)), **python}))
+        program = compile_program({"views.sql": case.sql.replace("{keys}", str(keys)), **python})
+        self.engine = Engine(program, new_dataflow=Undeferred)
         for events in self._batches(case.fill, 0, keys, "i", BATCH_ROWS):
             self.post(events)
 

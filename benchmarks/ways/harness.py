@@ -32,7 +32,8 @@ JOURNAL = PAYMENTS + "CREATE VIEW journal AS SELECT * FROM payments;"  # For a s
 BALANCES = PAYMENTS + "CREATE VIEW balances AS SELECT account, SUM(amount) AS balance FROM payments GROUP BY account;"
 ACCOUNTS = 100_000  # So each event of a batch changes a balance of its own.
 BAD_EVERY = 100
-_TIMED_BATCHES_MIN = 2
+_WARMING_BATCHES = 2  # Of the largest size, enough for the table of ids to reach the size that it keeps.
+_TIMED_BATCHES_MIN = 8
 _START = datetime(2026, 1, 1, tzinfo=UTC)
 
 
@@ -76,7 +77,7 @@ class Batch:
 
 
 class Trial:
-    """One contender's turn at one size of batch. The first batch warms it up, and is not counted."""
+    """One contender's turn at one size of batch. The first batches warm it up, and are not counted."""
 
     def __init__(self, folder, size, seconds, *, clock, has_bad_records=False, in_service=False):
         self.folder = folder  # Empty, and the contender's own.
@@ -89,9 +90,10 @@ class Trial:
 
     def batches(self):
         """The events of each have new ids."""
-        yield self._batch()
+        for _ in range(_WARMING_BATCHES):
+            yield self._batch()
         deadline = time.perf_counter() + self._seconds
-        while len(self._times) <= _TIMED_BATCHES_MIN or time.perf_counter() < deadline:
+        while len(self._times) < _WARMING_BATCHES + _TIMED_BATCHES_MIN or time.perf_counter() < deadline:
             yield self._batch()
 
     def _batch(self):
@@ -118,7 +120,7 @@ class Trial:
     def finish(self):
         """Events a second. It is a mean, so that work which is done once in many batches counts."""
         self._journal.close()
-        return self.size / statistics.fmean(self._times[1:])
+        return self.size / statistics.fmean(self._times[_WARMING_BATCHES:])
 
 
 Contender = Callable[[Trial], Awaitable[None]]
