@@ -47,6 +47,7 @@ class Part:
     positions: Callable[[pa.Array], pa.Array]  # Text, such as "payments[1]@42" or "june.csv:17".
     # Some partitions, and for each record the int32 index of its own. Without it there is one, named as the input is.
     partitions: Callable[[], tuple[Sequence[str], pa.Array]] | None = None
+    original_bytes: int = 0  # What `originals` holds on to, if that may include fields which no column takes.
 
 
 @dataclass(frozen=True)
@@ -64,3 +65,7 @@ class Arrival:
     @property
     def events(self) -> Events:
         return Events({name: part.decoded.records for name, part in self.parts.items()}, self.order)
+
+    @property
+    def original_bytes(self) -> int:
+        return sum(part.original_bytes for part in self.parts.values())

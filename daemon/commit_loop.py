@@ -28,7 +28,8 @@ from postline.views.events import Time
 T = TypeVar("T")
 Work = Callable[[Books, int, int], Entry]  # Takes the commit that it will be in, and the wall time of its pass.
 QUEUED_BYTES_MAX = 2 << 20
-_DEFERRING_FACTOR = 4  # Deferred views cost the same however long a commit is, so more may queue for them.
+_DEFERRING_FACTOR = 7  # Deferred views cost the same however long a commit is, so more may queue for them.
+QUEUED_ORIGINAL_BYTES_MAX = 64 << 20  # Records as they came can be any number of times the size of their columns.
 UNWRITTEN_BYTES_MAX = 16 << 20
 _ARRIVAL_BYTES_MIN = 4 << 10  # What even an empty arrival is reckoned to hold.
 
@@ -103,7 +104,7 @@ class CommitLoop:
         self.ended = asyncio.Event()  # Then no receipt that is still awaited will ever be answered.
         self.copying = asyncio.Lock()
         self._queued: list[_Submission] = []
-        self._queued_bytes = 0
+        self._queued_bytes = self._queued_original_bytes = 0
         self._unwritten: list[_Passed] = []
         self._unwritten_bytes = 0
         self._unanswered = 0
@@ -140,13 +141,16 @@ class CommitLoop:
         """
         if self._holds_sources and source is not None:
             await self.changed.until(lambda: not self._holds_sources or self._is_stopping)
-        room = QUEUED_BYTES_MAX * (_DEFERRING_FACTOR if self.engine.can_defer else 1)
-        await self.changed.until(lambda: self._queued_bytes < room or self._is_stopping)
+        await self.changed.until(lambda: self._has_room() or self._is_stopping)
         if self._is_stopping:
             raise Stopping
         size = _ARRIVAL_BYTES_MIN + sum(size_of(part.decoded.records) for part in arrival.parts.values())
         time_at = self.timekeeper.timing(arrival, source) if self.timekeeper else Time
         return self._queue(arrival, source, size, time_at=time_at)
+
+    def _has_room(self) -> bool:
+        room = QUEUED_BYTES_MAX * (_DEFERRING_FACTOR if self.engine.can_defer else 1)
+        return self._queued_bytes < room and self._queued_original_bytes < QUEUED_ORIGINAL_BYTES_MAX
 
     async def perform(self, *works: Work, after_all: bool = False) -> int:
         """Have each make an entry of one commit, and give that when it is durable.
@@ -174,6 +178,7 @@ class CommitLoop:
         receipt = asyncio.get_running_loop().create_future()
         self._queued.append(_Submission(arrival, source, self.clock.wall(), size, receipt, work, time_at, after_all))
         self._queued_bytes += size
+        self._queued_original_bytes += arrival.original_bytes
         self._unanswered += 1
         self.changed.notify()
         return receipt
@@ -225,6 +230,7 @@ class CommitLoop:
         count = next((n for n, each in enumerate(self._queued) if n and each.after_all), len(self._queued))
         submissions, self._queued = self._queued[:count], self._queued[count:]
         self._queued_bytes = sum(each.size for each in self._queued)
+        self._queued_original_bytes = sum(each.arrival.original_bytes for each in self._queued)
         self.changed.notify()
         passed = await run_on(self.executors.engine, partial(self._pass, submissions))
         self._unwritten.append(passed)

@@ -153,7 +153,8 @@ class Reader:
 
 
 def part_of(path: Path, chunk: Chunk) -> Part:
-    return Part(chunk.decoded, chunk.originals, partial(_positions, path, chunk.lines, chunk.lines_before))
+    positions = partial(_positions, path, chunk.lines, 0)
+    return Part(chunk.decoded, chunk.originals, positions, original_bytes=chunk.original_bytes)
 
 
 def _positions(path: Path, numbers: pa.Array, before: int, rows: pa.Array) -> pa.Array:

@@ -100,7 +100,7 @@ def part(
     """A Part from functions that go by message, though a message may have given no row or several."""
     origins = decoded.messages
     if origins is None:
-        return Part(decoded, messages.take, positions, partitions)
+        return Part(decoded, messages.take, positions, partitions, messages.data.size)
 
     def by_row(by_message: Partitions) -> tuple[Sequence[str], pa.Array]:
         names, indexes = by_message()
@@ -112,4 +112,5 @@ def part(
         originals or (lambda rows: messages.take(origins.take(rows))),
         lambda rows: positions(origins.take(rows)),
         partial(by_row, partitions) if partitions else None,
+        messages.data.size,
     )

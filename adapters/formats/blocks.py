@@ -29,7 +29,7 @@ class Chunk:
     decoded: Decoded
     originals: Callable[[pa.Array], pa.Array]  # As in a Part.
     lines: pa.Array  # Where each record starts, from 1. In Parquet, its row.
-    lines_before: int = 0  # To be added to each of those.
+    original_bytes: int = 0  # As in a Part.
 
 
 def blocks(file: BufferedIOBase) -> Iterator[tuple[pa.Buffer, bool]]:

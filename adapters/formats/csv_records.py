@@ -77,12 +77,12 @@ class CsvReader:
         split = split_regular(block, text.line, self._header)
         if split and (decoded := self._decode_plain(block, split)):
             text.line = split.next_line
-            return Chunk(decoded, split.originals, split.lines)
+            return Chunk(decoded, split.originals, split.lines, len(block))
         if split and (rows := regular_rows(split, self._header)):
             text.line = split.next_line
         else:
             rows = any_rows(block, text, self._header)
-        return Chunk(self._decode(rows), rows.originals, rows.lines) if len(rows.lines) else None
+        return Chunk(self._decode(rows), rows.originals, rows.lines, len(block)) if len(rows.lines) else None
 
     def _decode_plain(self, block: bytes, split: Rows) -> Decoded | None:
         """None unless every value means what it says, or is bad in any spelling."""

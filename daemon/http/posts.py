@@ -9,7 +9,7 @@ import pyarrow as pa
 from aiohttp import web
 
 from postline.adapters import formats
-from postline.adapters.arrivals import Arrival, Part
+from postline.adapters.arrivals import Arrival
 from postline.adapters.formats import encode
 from postline.daemon.http.address import BODY_BYTES_MAX, BODY_LINES_MAX
 from postline.daemon.http.replies import Refusal, read_body
@@ -59,5 +59,5 @@ def read_post(element: Element, body: bytes) -> Post:
 
         return pc.binary_join_element_wise("http", lines.take(rows).cast(pa.string()), ":")
 
-    part = Part(_decoder(element).decode(messages), messages.take, positions)
+    part = formats.part(_decoder(element).decode(messages), messages, positions)
     return Post(Arrival({element.name: part}), lines)

@@ -317,3 +317,12 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
 
 def test_a_name_cannot_lead_out_of_the_folder(tmp_path):
     assert OutputFolder(tmp_path, "csv").path_of("../up") == tmp_path / "%2E.%2Fup.csv"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("in.csv", "id,ignored\n1,{}\n"), ("in.jsonl", '{{"id": 1, "ignored": "{}"}}\n')]
+)
+def test_a_part_counts_the_ignored_fields_that_its_originals_hold(tmp_path, name, content):
+    (path := tmp_path / name).write_text(content.format("x" * 50_000))
+    [(part, _)] = InputFile(PAYMENTS, path, Input()).parts()
+    assert part.decoded.records.nbytes < 1000 and part.original_bytes > 50_000

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 import pyarrow as pa
 
 from postline.adapters import formats
-from postline.adapters.arrivals import Arrival, Part
+from postline.adapters.arrivals import Arrival
 from postline.adapters.contract import Adapter, Halted, Place, Unavailable
 from postline.daemon.log_settings import KEEP_ALL
 from postline.daemon.process import threads
@@ -54,7 +54,7 @@ def part(name, records, program=PROGRAM):
     body = b"\n".join(each if isinstance(each, bytes) else json.dumps(each).encode() for each in records)
     messages, lines = formats.split_lines(body)
     decoded = formats.decoder(program[name]).decode(messages)
-    return Part(decoded, messages.take, lambda rows: pa.array([f"{name}:{line}" for line in lines.take(rows)]))
+    return formats.part(decoded, messages, lambda rows: pa.array([f"{name}:{line}" for line in lines.take(rows)]))
 
 
 def arrival(name, *records, **details):

@@ -59,13 +59,15 @@ async def test_senders_readers_and_sinks_wait_for_the_disk_while_passes_go_on(tm
         assert disk.groups == [[1], [2, 3]]
 
 
+@pytest.mark.parametrize(("limit", "padding"), [("QUEUED_BYTES_MAX", 0), ("QUEUED_ORIGINAL_BYTES_MAX", 4000)])
 @in_loop
-async def test_a_slow_disk_fills_the_queues_and_then_holds_senders(tmp_path, monkeypatch):
-    monkeypatch.setattr(commit_loop, "QUEUED_BYTES_MAX", 1)
+async def test_a_slow_disk_fills_the_queues_and_then_holds_senders(tmp_path, monkeypatch, limit, padding):
+    monkeypatch.setattr(commit_loop, limit, 4000)
     monkeypatch.setattr(commit_loop, "UNWRITTEN_BYTES_MAX", 1)
     async with running(tmp_path) as service:
         disk = SlowDisk(service.loop.log)
-        senders = [asyncio.create_task(service.loop.submit(arrival("moves", move(n)))) for n in range(5)]
+        arrivals = [arrival("moves", move(n) | {"ignored": "x" * padding}) for n in range(5)]
+        senders = [asyncio.create_task(service.loop.submit(each)) for each in arrivals]
         await settle(service)
         assert sum(sender.done() for sender in senders) == 2
         disk.release.set()
