@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import pytest
 from hypothesis import settings
 
-from postline.views.staging import compile_quickly
+from postline.views.staging import compile_quickly, keep_code_in
 from tests.servers import KafkaServer, RedisServer
 from tests.servers.certificates import Certificates
 from tests.servers.kafka import SHORT_LIVED
@@ -36,11 +36,26 @@ def pytest_runtest_protocol(item):
 
 
 @pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """A command turns on the code cache for its whole process, and a simulated disk would count the cache's writes."""
+    keep_code_in(None)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A file stays in one process, as do the files that share a server, so that each fixture is made once."""
     servers = {item.path: name for item in items for name in SLOW_TO_START if name in item.fixturenames}
     for item in items:
         item.add_marker(pytest.mark.xdist_group(servers.get(item.path, item.path.stem)))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_of_the_run(tmp_path_factory, worker_id):
+    """Every run starts cold, as on a fresh machine, and leaves the user's cache alone. Its processes share one."""
+    own = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str((own if worker_id == "master" else own.parent) / "cache"))
+        yield
 
 
 @pytest.fixture(scope="session")
