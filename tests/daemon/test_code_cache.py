@@ -18,8 +18,7 @@ def compiled(tmp_path, monkeypatch):
     )
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     use_code_cache()
-    yield texts
-    keep_code_in(None)
+    return texts
 
 
 def times(factor):
